@@ -23,7 +23,17 @@ if TYPE_CHECKING:
     from embodied_evals.recording.episode import Episode as Episode
     from embodied_evals.recording.episode import read_episode as read_episode
     from embodied_evals.recording.experiment import Experiment as Experiment
+    from embodied_evals.report.causes import failure_groups as failure_groups
+    from embodied_evals.report.export import export as export
+    from embodied_evals.report.figures import plot_episode as plot_episode
+    from embodied_evals.report.figures import plot_margins as plot_margins
+    from embodied_evals.report.figures import plot_rates as plot_rates
+    from embodied_evals.report.figures import plot_values as plot_values
+    from embodied_evals.report.page import report as report
+    from embodied_evals.report.server import view as view
     from embodied_evals.report.story import replay as replay
+    from embodied_evals.report.video import video as video
+    from embodied_evals.rollout.handover import hand_over as hand_over
     from embodied_evals.rollout.regrade import grade as grade
     from embodied_evals.rollout.replay import verify as verify
     from embodied_evals.rollout.run import run as run
@@ -45,6 +55,13 @@ _HOMES = {
     "policies.interface": ("Action", "TaskInfo"),
     "recording.episode": ("Episode", "read_episode"),
     "recording.experiment": ("Experiment",),
+    "report.causes": ("failure_groups",),
+    "report.export": ("export",),
+    "report.figures": ("plot_episode", "plot_margins", "plot_rates", "plot_values"),
+    "report.page": ("report",),
+    "report.server": ("view",),
+    "report.video": ("video",),
+    "rollout.handover": ("hand_over",),
     "report.story": ("replay",),
     "rollout.regrade": ("grade",),
     "rollout.replay": ("verify",),
@@ -69,7 +86,7 @@ def __dir__() -> list[str]:
 
 class _Package(ModuleType):
     def __setattr__(self, name: str, value: object) -> None:
-        # Importing the subpackages `check` and `compare` must not hide the functions of those names.
+        # Importing the subpackages `check`, `compare` and `report` must not hide the functions of those names.
         if not (name in __all__ and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 

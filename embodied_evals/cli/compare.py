@@ -14,9 +14,7 @@ NAME = "compare"
 
 def command(
     sources: Annotated[list[Path], typer.Argument(metavar="BASELINE CANDIDATE... | TABLE.csv")],
-    sequential: Annotated[
-        bool, typer.Option("--sequential", help="Use a test that may be repeated as cases come in.")
-    ] = False,
+    sequential: verdicts.Sequential = False,
     margin: verdicts.Margin = 0.05,
     measure: verdicts.Measure = "pass",
     columns: Annotated[

@@ -61,5 +61,5 @@ def command(
             terminal.say("    ", own[0].reason)
     if len(by_trial) > _SHOWN:
         terminal.say(f"  and {len(by_trial) - _SHOWN} more, all listed by --json")
-    terminal.suggest("replay", result.path)
+    terminal.suggest(["view", result.path])
     raise typer.Exit(result.exit_status)

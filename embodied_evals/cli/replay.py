@@ -1,41 +1,87 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import embodied_evals
 from embodied_evals.cli import terminal
 from embodied_evals.cli.results import count, show_values
+from embodied_evals.errors import InputError
+
+if TYPE_CHECKING:
+    from embodied_evals.report.story import Story
 
 NAME = "replay"
 _SHOWN = 10
-_ALARMING = ("violation", "stop", "takeover", "drop", "policy_error", "unstable", "harness_error")
 _WORDS = {True: ("yes", "green"), False: ("no", "red"), None: ("unknown", "yellow")}
 
 
 def command(
-    target: Annotated[Path, typer.Argument(metavar="EPISODE|EXPERIMENT", help="Of an experiment, its worst trial.")],
+    target: terminal.EpisodeOrWorst,
     verify: Annotated[
         bool, typer.Option("--verify", help="Simulate the recorded actions again, and compare bit for bit.")
     ] = False,
+    video: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an .mp4 or a .gif too.")] = None,
+    speed: Annotated[float, typer.Option(help="Of the video; 0.25 is slow motion.")] = 1.0,
+    start: Annotated[
+        float | None, typer.Option("--from", metavar="SECONDS", help="Hand the episode to --policy at this time.")
+    ] = None,
+    policy: Annotated[str | None, typer.Option(help="The policy that goes on --from that time.")] = None,
+    policy_arg: terminal.PolicyArgs = None,
+    task: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="With --from: the task, if its supervisor is your own code.")
+    ] = None,
+    plugin: terminal.Plugins = None,
+    out: terminal.Out = None,
     workers: terminal.Workers = None,
     as_json: terminal.AsJson = False,
 ) -> None:
-    """Tell what happened in an episode, or verify recordings."""
+    """Tell what happened in an episode, film it, hand it to another policy, or verify recordings."""
+    from embodied_evals.recording.files import check_writable
+
+    if (start is None) != (policy is None) or (start is None and (policy_arg or task or plugin or out)):
+        raise InputError("to hand an episode over, give both --from SECONDS and --policy P.")
     if verify:
+        if video or policy:
+            raise InputError("--verify stands alone. Run it apart from --video and --from.")
         raise typer.Exit(_verify(target, workers, as_json))
-    story = embodied_evals.replay(target)
+    from embodied_evals.report.story import episode_of
+
+    if video:
+        check_writable(video)
+    episode, status = episode_of(target), 0
+    if start is not None:
+        arguments = terminal.policy_arguments(policy_arg)
+        result = embodied_evals.hand_over(
+            episode, start, policy, task=task, out=out, policy_args=arguments, plugins=plugin or ()
+        )
+        if not result.verdicts[0].state_hash:
+            terminal.complain(result.verdicts[0].reason)
+            raise typer.Exit(result.exit_status or 3)
+        episode, status = result.episode_file(result.verdicts[0]), result.exit_status
+    if video:
+        with terminal.progress_bar("frames") as progress:
+            embodied_evals.video(episode, video, speed=speed, progress=progress)
+    _tell(embodied_evals.replay(episode), video, as_json)
+    raise typer.Exit(status)
+
+
+def _tell(story: Story, video: Path | None, as_json: bool) -> None:
+    from embodied_evals.recording.episode import ALARMING
+
     verdict, case = story.verdict, story.verdict.trial.case
     if as_json:
         timeline = [moment._asdict() for moment in story.timeline]
-        terminal.print_json(story._asdict() | {"verdict": verdict.to_data(), "timeline": timeline})
+        terminal.print_json(
+            story._asdict() | {"verdict": verdict.to_data(), "timeline": timeline, "video": video and str(video)}
+        )
         return
     terminal.say((f"{case.task} {case.id}", "bold"), f"  {story.policy}: {story.instruction}")
     terminal.say((show_values(case.values), "dim"))
     terminal.say()
-    rows = [[f"{time:.3f} s", (kind, "red" * (kind in _ALARMING)), text[:300]] for time, kind, text in story.timeline]
+    rows = [[f"{time:.3f} s", (kind, "red" * (kind in ALARMING)), text[:300]] for time, kind, text, _ in story.timeline]
     terminal.table(["time", "event", ""], rows, right=[0])  # type: ignore[arg-type]
     terminal.say()
     terminal.say(
@@ -49,7 +95,9 @@ def command(
     )
     for problem in verdict.problems:
         terminal.say("  ", problem)
-    terminal.suggest("replay", story.episode, "--verify")
+    if video:
+        terminal.wrote(video, as_json)
+    terminal.suggest(["view", story.episode], ["replay", story.episode, "--verify"])
 
 
 def _verify(target: Path, workers: int | None, as_json: bool) -> int:
@@ -60,8 +108,9 @@ def _verify(target: Path, workers: int | None, as_json: bool) -> int:
         terminal.print_json({"identical": not others, "episodes": [result._asdict() for result in results]})
     else:
         for result in others[:_SHOWN]:
-            where = "" if result.step is None else f"first differs at step {result.step} ({result.time:.3f} s): "
-            terminal.say(result.episode, ": ", (where + result.detail, "red"))
+            terminal.say(result.episode, ": ", (str(result), "red"))
+        for note in dict.fromkeys(result.note for result in results if result.note and result.identical):
+            terminal.say((f"Note: {note}.", "yellow"))
         same = f"{len(results) - len(others)} of {count(len(results), 'episode')} replayed bit for bit."
         terminal.say((same, "bold red" if others else "bold green"))
     return 1 if any(result.identical is False for result in others) else 3 if others else 0

@@ -18,9 +18,7 @@ def command(
     policy: Annotated[
         str, typer.Option(help="file.py:name, module:name, or one of expert, idle, random, reckless, boaster.")
     ],
-    policy_arg: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An argument for the policy's constructor.")
-    ] = None,
+    policy_arg: terminal.PolicyArgs = None,
     engine: Annotated[str, typer.Option(help="The physics engine.")] = "mujoco",
     cases: Annotated[int | None, typer.Option(help="Cases of each task.", show_default="50, or the whole grid")] = None,
     repeats: Annotated[int | None, typer.Option(help="Trials of each case.", show_default="1")] = None,
@@ -54,7 +52,7 @@ def command(
         key: value for key, value in (("repeats", repeats), ("seed", seed), ("split", split)) if value is not None
     }
     options |= {"cases": cases, "engine": engine, "workers": workers, "out": out, "resume": resume}
-    options |= {"policy_args": _arguments(policy_arg or []), "policy_timeout": policy_timeout}
+    options |= {"policy_args": terminal.policy_arguments(policy_arg), "policy_timeout": policy_timeout}
     options |= {"batch_size": batch_size, "plugins": plugin or ()}
     try:
         with terminal.progress_bar("trials") as options["progress"]:
@@ -76,14 +74,5 @@ def command(
     else:
         print_summary(summary)
         episodes = [trial["episode"] for trial in summary["worst"] if trial["episode"]]
-        terminal.suggest("replay", episodes[0] if episodes else experiment.path)
+        terminal.suggest(["replay", episodes[0] if episodes else experiment.path], ["view", experiment.path])
     raise typer.Exit(experiment.exit_status)
-
-
-def _arguments(pairs: list[str]) -> dict[str, Any]:
-    from embodied_evals.spec.documents import parse_value
-
-    for pair in pairs:
-        if not pair.partition("=")[0].isidentifier() or "=" not in pair:
-            raise InputError(f"--policy-arg takes KEY=VALUE, got {pair!r}.")
-    return {key: parse_value(value) for key, _, value in (pair.partition("=") for pair in pairs)}

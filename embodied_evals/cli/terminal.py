@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from embodied_evals.errors import InputError
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -24,6 +26,12 @@ Plugins = Annotated[
     list[Path] | None, typer.Option("--plugin", metavar="FILE", help="A Python file of your signals and predicates.")
 ]
 Heldout = Annotated[bool, typer.Option("--show-heldout", help="List held-out cases too, not only in totals.")]
+EpisodeOrWorst = Annotated[
+    Path, typer.Argument(metavar="EPISODE|EXPERIMENT", help="Of an experiment, its worst trial.")
+]
+PolicyArgs = Annotated[
+    list[str] | None, typer.Option(metavar="KEY=VALUE", help="An argument for the policy's constructor.")
+]
 
 Cell = str | tuple[str, str]
 """Text, or text and its style."""
@@ -67,9 +75,27 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Sequence
     console().print(grid)
 
 
-def suggest(*words: object) -> None:
+def suggest(*commands: Sequence[object]) -> None:
     say()
-    say(("Next: ", "bold"), shlex.join(["embodied-evals", *map(str, words)]))
+    for index, words in enumerate(commands):
+        say(("  or: " if index else "Next: ", "bold"), shlex.join(["embodied-evals", *map(str, words)]))
+
+
+def wrote(path: Path, as_json: bool) -> None:
+    size = path.stat().st_size
+    if as_json:
+        print_json({"file": str(path), "bytes": size})
+    else:
+        say("Wrote ", (str(path), "bold"), f" ({size / 1e6:.1f} MB)")
+
+
+def policy_arguments(pairs: list[str] | None) -> dict[str, Any]:
+    from embodied_evals.spec.documents import parse_value
+
+    for pair in pairs or ():
+        if not pair.partition("=")[0].isidentifier() or "=" not in pair:
+            raise InputError(f"--policy-arg takes KEY=VALUE, got {pair!r}.")
+    return {key: parse_value(value) for key, _, value in (pair.partition("=") for pair in pairs or ())}
 
 
 def print_json(data: Any) -> None:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from embodied_evals.compare.comparison import Comparison
     from embodied_evals.compare.ranking import Ranking
 
+Sequential = Annotated[bool, typer.Option("--sequential", help="Use a test that may be repeated as cases come in.")]
 Margin = Annotated[float, typer.Option(help="The loss that still counts as no worse; 0.05 is 5 points.")]
 Measure = Annotated[str, typer.Option(metavar="pass|progress", help="What the verdict is about.")]
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the comparison as JUnit XML.")]
@@ -23,18 +24,19 @@ _VERDICT_COLORS = {"better": True, "no_worse": True, "worse": False, "inconclusi
 
 
 def check_outputs(*paths: Path | None) -> None:
-    from embodied_evals.report.comparison import check_writable
+    from embodied_evals.recording.files import check_writable
 
     for path in filter(None, paths):
         check_writable(path)
 
 
 def deliver(comparison: Comparison, as_json: bool, junit: Path | None, markdown: Path | None) -> None:
+    from embodied_evals.recording.files import save_text
     from embodied_evals.report import comparison as words
 
     for path, render in ((junit, words.junit), (markdown, words.markdown)):
         if path:
-            words.save(path, render(comparison))
+            save_text(path, render(comparison))
     if as_json:
         print_json(comparison.to_data())
         return

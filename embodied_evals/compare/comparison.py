@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,13 @@ class Comparison:
     def table(self) -> pd.DataFrame:
         """The contrasts, indexed by task and measure."""
         return pd.DataFrame(map(asdict, self.contrasts)).set_index(["task", "measure"])
+
+    def _repr_html_(self) -> str:
+        gate = {True: "passed", False: "failed", None: "has no answer"}[self.gate.passed]
+        lines = [f"{self.candidate} against {self.baseline}: {self.decision.why}. The gate {gate}."]
+        lines += [*self.gate.failures, *self.gate.open_questions, *self.notes]
+        table = self.table[["trials", "baseline", "candidate", "difference", "low", "high", "regressed", "fixed"]]
+        return "".join(f"<p>{html.escape(line)}</p>" for line in lines) + table.to_html(float_format="{:g}".format)
 
     def to_data(self) -> dict[str, Any]:
         data = asdict(self)

@@ -8,7 +8,7 @@ import numpy as np
 
 from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.evaluate import evaluate
-from embodied_evals.grading.margins import HAIR, Margin, runs
+from embodied_evals.grading.margins import HAIR, Margin, all_of, runs
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.verdict import Outcome
 from embodied_evals.spec.formula import Formula, Temporal, over_whole_episode
@@ -18,6 +18,15 @@ _UNRECORDED = "it needs time that the episode does not have"
 
 def judge_safety(formula: Formula, trace: Trace) -> Outcome:
     return worst(judge_from_start(part, trace) for part in over_whole_episode(formula))
+
+
+def margin_over_time(parts: Iterable[Formula], trace: Trace) -> Margin:
+    """How near a rule's parts are to failing at each sample. What must always hold is taken moment by moment."""
+    moments = (
+        part.parts[0] if isinstance(part, Temporal) and (part.operator, part.seconds) == ("always", np.inf) else part
+        for part in parts
+    )
+    return all_of([evaluate(part, trace, Ask(seek=-1, nested=True)) for part in moments])
 
 
 def judge_from_start(formula: Formula, trace: Trace) -> Outcome:

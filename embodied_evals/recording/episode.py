@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from pathlib import Path
@@ -18,7 +19,10 @@ from embodied_evals.recording.dense import Dense, decode, encode
 from embodied_evals.recording.files import FORMAT_VERSION, check_version, write_whole
 from embodied_evals.recording.hdf5 import Reader, Writer, reading
 
-_OWN_FORMS = ("meta", "events", "dense", "contacts")
+ASSETS = "assets"
+ALARMING = ("violation", "stop", "takeover", "drop", "policy_error", "unstable", "harness_error")
+"""The kinds of event that mean trouble."""
+_OWN_FORMS = ("meta", "events", "dense", "contacts", ASSETS)
 
 
 class End(StrEnum):
@@ -72,8 +76,8 @@ class Episode:
         return self.contacts.table(self.dense.timestep)
 
 
-def write_episode(path: Path, episode: Episode) -> None:
-    """Write the file whole or not at all. Equal arrays under two paths are stored once."""
+def write_episode(path: Path, episode: Episode, assets: Mapping[str, bytes] | None = None) -> None:
+    """Write the file whole or not at all, with any model files. Equal arrays under two paths are stored once."""
     meta, dense, file = episode.meta, episode.dense, Writer()
     file.add("meta", np.array(json.dumps(meta).encode()))
     file.add("events", np.array(json.dumps([event._asdict() for event in episode.events]).encode()))
@@ -94,34 +98,55 @@ def write_episode(path: Path, episode: Episode) -> None:
     ):
         coded, scale = encode(values, step)
         file.add(f"dense/{name}", coded, True, scale=scale)
+    for name, content in (assets or {}).items():
+        file.add(f"{ASSETS}/{name}", np.frombuffer(content, np.uint8), True)
     write_whole(path, file.finish(format_version=FORMAT_VERSION))
 
 
-def read_episode(path: Path | str, arrays: Iterable[str] | None = None) -> Episode:
+def read_episode(path: Path | str, arrays: Iterable[str] | None = None, pictures: bool = True) -> Episode:
     """Read an episode file. `arrays` limits the control-step arrays to some paths or groups."""
-    path = Path(path)
+    with _opened(Path(path)) as file:
+
+        def decoded(name: str) -> np.ndarray:
+            return decode(file.array(f"dense/{name}"), file.attribute(f"dense/{name}", "scale"))
+
+        meta = json.loads(file.array("meta").item())
+        cameras = () if pictures else meta["definition"]["task"]["scene"]["cameras"]
+        unwanted = {f"observations/{name}{suffix}" for name in cameras for suffix in ("", "_depth")}
+        paths = [each for under in ([""] if arrays is None else arrays) for each in file.paths(under)]
+        return Episode(
+            meta,
+            {name: file.array(name) for name in paths if name.split("/")[0] not in _OWN_FORMS and name not in unwanted},
+            Dense(meta["timestep"], len(meta["joints"]), decoded("state")),
+            Contacts.from_stored(file.array("contacts"), decoded("contact"), meta["timestep"]),
+            [Event(**event) for event in json.loads(file.array("events").item())],
+        )
+
+
+def own_asset(path: Path, name: str) -> bytes | None:
+    """A model file that an exported episode carries."""
+    with _opened(path) as file:
+        return file.array(f"{ASSETS}/{name}").tobytes() if file.paths(ASSETS).count(f"{ASSETS}/{name}") else None
+
+
+def damage(path: Path) -> InputError | None:
+    """What a quick look finds: a file that is missing, cut off or no episode."""
+    try:
+        with _opened(path):
+            return None
+    except InputError as error:
+        return error
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Reader]:
     if not path.is_file():
         raise InputError("there is no such episode file.", Place(str(path)))
     try:
         with reading(path) as file:
             check_version(int(file.attribute("/", "format_version")), path)
-            return _read(file, arrays)
+            yield file
     except InputError:
         raise
     except (OSError, KeyError, ValueError, TypeError, RuntimeError, IndexError) as error:
         raise InputError(f"not an episode, or a damaged one: {error}", Place(str(path))) from None
-
-
-def _read(file: Reader, wanted: Iterable[str] | None) -> Episode:
-    def decoded(name: str) -> np.ndarray:
-        return decode(file.array(f"dense/{name}"), file.attribute(f"dense/{name}", "scale"))
-
-    meta = json.loads(file.array("meta").item())
-    paths = [path for under in ([""] if wanted is None else wanted) for path in file.paths(under)]
-    return Episode(
-        meta,
-        {name: file.array(name) for name in paths if name.split("/")[0] not in _OWN_FORMS},
-        Dense(meta["timestep"], len(meta["joints"]), decoded("state")),
-        Contacts.from_stored(file.array("contacts"), decoded("contact"), meta["timestep"]),
-        [Event(**event) for event in json.loads(file.array("events").item())],
-    )

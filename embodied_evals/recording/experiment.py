@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import html
 import json
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,17 +11,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from embodied_evals.errors import InputError, Place, unknown
-from embodied_evals.recording.episode import End, Episode, read_episode
+from embodied_evals.recording.episode import ASSETS, End, Episode, own_asset, read_episode
 from embodied_evals.recording.files import check_version
 from embodied_evals.recording.tables import VERDICT_COLUMNS, Rate, episode_path, rates, trial_row
 from embodied_evals.recording.verdict import Verdict, trial_from
+from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.fields import is_task_name
 from embodied_evals.spec.task import Task, restore_task
 
 if TYPE_CHECKING:
     import pandas
 
-MANIFEST, PLAN, JOURNAL, TABLE, ASSETS = "experiment.json", "plan.jsonl", "verdicts.jsonl", "trials.csv", "assets"
+MANIFEST, PLAN, JOURNAL, TABLE = "experiment.json", "plan.jsonl", "verdicts.jsonl", "trials.csv"
 
 
 class Experiment:
@@ -50,6 +52,13 @@ class Experiment:
         passed = sum(verdict.passed is True for verdict in self.verdicts)
         return f"<Experiment {self.path}: {self.manifest['policy']['name']}, {passed}/{len(self.verdicts)} passed>"
 
+    def _repr_html_(self) -> str:
+        rates = self.summary()
+        rates.insert(0, "95% interval", rates["low"].map("{:.1%} to ".format) + rates["high"].map("{:.1%}".format))
+        columns = ["passed", "failed", "unknown", "rate", "95% interval", "worst_margin", "unit"]
+        table = rates[columns].to_html(formatters={"rate": "{:.1%}".format}, float_format="{:+.4g}".format, na_rep="")
+        return f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>{table}"
+
     @cached_property
     def verdicts(self) -> list[Verdict]:
         """One for every planned trial, in the plan's order. A trial that has not run is unknown."""
@@ -64,7 +73,15 @@ class Experiment:
     @cached_property
     def tasks(self) -> dict[str, Task]:
         """The tasks by which the trials were graded."""
-        return {name: stored_task(stored, self.path / MANIFEST) for name, stored in self.manifest["tasks"].items()}
+        return {name: self.task(name) for name in self.manifest["tasks"]}
+
+    def task(self, name: str) -> Task:
+        return stored_task(self.manifest["tasks"][name], self.path / MANIFEST)
+
+    def verdict(self, trial: Trial) -> Verdict:
+        """That of one trial, without reading all the others."""
+        own = self._lines(JOURNAL, Verdict.from_data, trial.case.id.encode())
+        return [Verdict(trial), *(each for each in own if each.key == trial.key)][-1]
 
     def rows(self) -> list[dict[str, Any]]:
         return [trial_row(verdict, self.rules[verdict.key[0]]) for verdict in self.verdicts]
@@ -112,14 +129,14 @@ class Experiment:
         unfinished = any(each.invalid or each.end in (End.NOT_RUN, End.HARNESS_ERROR) for each in self.verdicts)
         return 1 if False in critical else 3 if unfinished or None in critical else 0
 
-    def _lines(self, name: str, parse: Any) -> Iterator[Any]:
+    def _lines(self, name: str, parse: Any, holding: bytes = b"") -> Iterator[Any]:
         place = Place(str(self.path / name))
         try:
             with (self.path / name).open("rb") as file:
                 for number, line in enumerate(file, 1):
                     place = place._replace(line=number)
                     # A line without its end is being written, or was when the run was killed.
-                    if line.endswith(b"\n"):
+                    if line.endswith(b"\n") and holding in line:
                         yield parse(json.loads(line))
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"the file is missing or damaged ({error!r:.100}).", place) from None
@@ -127,13 +144,17 @@ class Experiment:
 
 def stored_task(stored: dict[str, Any], file: Path) -> Task:
     """The task that a manifest or an episode at `file` holds. Its model files are in the experiment's folder."""
+    is_manifest = file.name == MANIFEST
+    folder = file.parent if is_manifest else file.absolute().parent.parent.parent
 
     def read_asset(name: str) -> bytes:
-        for folder in file.resolve().parents[:3]:
-            if (path := folder / ASSETS / Path(name).name).is_file():
-                if hashlib.sha256(content := path.read_bytes()).hexdigest() != path.stem:
-                    raise InputError("the model file has changed since it was stored.", Place(str(path)))
-                return content
-        raise InputError(f"its model {ASSETS}/{name} is missing. Keep an episode in its experiment.", Place(str(file)))
+        path = folder / ASSETS / Path(name).name
+        content = path.read_bytes() if path.is_file() else None if is_manifest else own_asset(file, path.name)
+        if content is None:
+            advice = "Keep an episode in its experiment, or move it with `export`."
+            raise InputError(f"its model {ASSETS}/{name} is missing. {advice}", Place(str(file)))
+        if hashlib.sha256(content).hexdigest() != path.stem:
+            raise InputError("the model file has changed since it was stored.", Place(str(path)))
+        return content
 
     return restore_task(stored, file, read_asset)

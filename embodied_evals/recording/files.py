@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from embodied_evals.errors import InputError, Place
 
 FORMAT_VERSION = 1
 PARTIAL = ".partial"
+PAGE_START = "<!doctype html><!-- embodied-evals -->"
+_SIGNATURES = (
+    PAGE_START.encode(),
+    b"### embodied-evals: ",
+    b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n  <testsuite name="embodied-evals"',
+)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -28,3 +36,28 @@ def check_version(version: int, path: Path) -> None:
             f"it has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade embodied-evals."
         )
         raise InputError(cause, Place(str(path)))
+
+
+@contextlib.contextmanager
+def saving(path: Path) -> Iterator[None]:
+    """For a file that the user named: make its folder, and turn a failure to write into an InputError."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write the file: {error.strerror}. Choose another.", Place(str(path))) from None
+
+
+def check_writable(path: Path) -> None:
+    """An earlier page or summary of ours may be replaced, and nothing else."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if not (start := file.read(100)) or start.startswith(_SIGNATURES):
+                return
+    if path.exists():
+        raise InputError("this already exists, and nothing is overwritten. Choose another name.", Place(str(path)))
+
+
+def save_text(path: Path, text: str) -> None:
+    with saving(path):
+        write_whole(path, text.encode(errors="backslashreplace"))

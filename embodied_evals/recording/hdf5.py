@@ -74,15 +74,18 @@ class Reader:
     """An open file. A missing name raises KeyError; a damaged file OSError, KeyError, ValueError or RuntimeError."""
 
     def __init__(self, file: Any) -> None:
-        self._file = file
+        self._file, self._number = file, file.fileno
 
     def array(self, path: str) -> np.ndarray:
         dataset = h5d.open(self._file, path.encode())
         shape, dtype = dataset.shape, _dtype(dataset.get_type().encode())
         if math.prod(shape) * dtype.itemsize > MAX_DATASET_BYTES or dtype.hasobject:
             raise ValueError(f"/{path} is not plain data of at most {MAX_DATASET_BYTES >> 30} GB")
+        settings = dataset.get_create_plist()
+        if dataset.fileno != self._number or settings.get_external_count() or settings.get_layout() == h5d.VIRTUAL:
+            raise ValueError(f"/{path} refers to another file")
         array = np.empty(shape, dtype)
-        if array.nbytes >= _INFLATE_FROM and _is_one_chunk(dataset, shape):
+        if array.nbytes >= _INFLATE_FROM and _is_one_chunk(settings, shape):
             skipped, chunk = dataset.read_direct_chunk((0,) * len(shape))
             inflater = isal_zlib.decompressobj()
             try:
@@ -138,9 +141,8 @@ def _transposed(items: np.ndarray) -> np.ndarray:
     return planes
 
 
-def _is_one_chunk(dataset: Any, shape: tuple[int, ...]) -> bool:
+def _is_one_chunk(settings: Any, shape: tuple[int, ...]) -> bool:
     """Whether it is stored as `Writer` compresses, so that it can be inflated faster than HDF5 does."""
-    settings = dataset.get_create_plist()
     filters = [settings.get_filter(index)[0] for index in range(settings.get_nfilters())]
     return filters == [h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE] and settings.get_chunk() == shape
 

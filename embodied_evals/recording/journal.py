@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from embodied_evals.errors import InputError, Place
-from embodied_evals.recording.episode import End
-from embodied_evals.recording.experiment import ASSETS, JOURNAL, MANIFEST, PLAN, TABLE, Experiment
+from embodied_evals.recording.episode import ASSETS, End
+from embodied_evals.recording.experiment import JOURNAL, MANIFEST, PLAN, TABLE, Experiment
 from embodied_evals.recording.files import FORMAT_VERSION, PARTIAL, write_whole
 from embodied_evals.recording.tables import as_csv
 from embodied_evals.recording.verdict import Verdict, trial_data

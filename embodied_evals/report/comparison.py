@@ -6,12 +6,8 @@ import html
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
-
-from embodied_evals.errors import InputError, Place
-from embodied_evals.recording.files import write_whole
 
 if TYPE_CHECKING:
     from embodied_evals.compare.cases import ChangedCase
@@ -19,7 +15,6 @@ if TYPE_CHECKING:
     from embodied_evals.compare.decision import Contrast
 
 GATE = {True: "passed", False: "FAILED", None: "no answer"}
-_SIGNATURE = b"embodied-evals"
 _QUALITY = {"time_to_goal": "time to goal {:.3g} -> {:.3g} s", "path_length": "path {:.3g} -> {:.3g} m"}
 _QUALITY |= {
     "jerk": "jerk {:.3g} -> {:.3g} m/s³",
@@ -132,20 +127,6 @@ def junit(comparison: Comparison) -> str:
     root.append(suite)
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"
-
-
-def check_writable(path: Path) -> None:
-    """An earlier summary of ours may be replaced, and nothing else."""
-    if path.is_dir() or (path.exists() and path.stat().st_size and _SIGNATURE not in path.read_bytes()[:100]):
-        raise InputError("this already exists, and nothing is overwritten. Choose another name.", Place(str(path)))
-
-
-def save(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, text.encode(errors="backslashreplace"))
-    except OSError as error:
-        raise InputError(f"cannot write the file: {error.strerror}.", Place(str(path))) from None
 
 
 def _cells(label: str, row: Contrast) -> list[str]:

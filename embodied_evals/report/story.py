@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import html
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from embodied_evals.errors import InputError, Place
-from embodied_evals.grading.grader import episode_trace, grade_episode
-from embodied_evals.recording.episode import Episode, Event, read_episode
-from embodied_evals.recording.experiment import MANIFEST, Experiment, stored_task
+from embodied_evals.grading.predicates import GRIP_FORCE, grip
+from embodied_evals.grading.recorded import Recorded, open_episode
+from embodied_evals.recording.episode import Episode, Event
+from embodied_evals.recording.experiment import Experiment
 from embodied_evals.recording.verdict import Verdict
-from embodied_evals.report.summary import worst_first
-from embodied_evals.scene.world import Stage, World
+from embodied_evals.report.summary import folder_of, worst_first
 
 # Contacts of one pair with gaps shorter than this are told as one.
 _BOUNCE = 0.1
@@ -25,6 +28,7 @@ _SENTENCES = {
     "stop": "protective stop, for the rule {subject}",
     "takeover": "the supervisor takes over",
     "handback": "the supervisor hands back",
+    "handover": "takes up the episode of {subject}",
     "done": "the policy says that it is done",
     "push": "{subject} is pushed with {size:.3g} N for {duration:g} s",
     "clip": "{steps} of the actions in a row are clipped",
@@ -35,6 +39,8 @@ class Moment(NamedTuple):
     time: float
     kind: str
     text: str
+    until: float | None = None
+    """When it ends, if it lasts."""
 
 
 class Story(NamedTuple):
@@ -44,23 +50,37 @@ class Story(NamedTuple):
     verdict: Verdict
     timeline: list[Moment]
 
+    def _repr_html_(self) -> str:
+        import pandas
+
+        table = pandas.DataFrame(self.timeline).set_index("time")[["kind", "text"]]
+        outcome = self.verdict.reason or "passed"
+        with pandas.option_context("display.max_colwidth", 300):
+            return f"<p>{html.escape(f'{self.policy}: {self.instruction} ({outcome})')}</p>{table.to_html()}"
+
 
 def replay(target: str | Path | Experiment) -> Story:
     """The story of an episode file or, of an experiment, that of its worst trial. Nothing is simulated."""
-    path = target.path if isinstance(target, Experiment) else Path(target)
-    if path.is_dir():
-        experiment = Experiment(path)
-        shown = [each for each in worst_first(experiment, everything=True) if each.state_hash]
-        if not shown:
-            raise InputError("it has no episode outside the held-out cases. Name an episode file.", Place(str(path)))
-        path = experiment.episode_file(shown[0])
-    episode = read_episode(path)
-    # A regraded experiment judges its episodes by its own task, not the one that they were run with.
-    manifest = path.absolute().parent.parent.parent / MANIFEST
-    tasks = Experiment(manifest.parent).manifest["tasks"] if manifest.exists() else {}
-    stage = Stage(stored_task(tasks.get(episode.meta["task"], episode.meta["definition"]), path))
-    verdict = grade_episode(episode, episode_trace(episode, World(stage, episode.meta["values"])))
-    moments = [*_contacts(episode), *(Moment(event.time, event.kind, _sentence(event)) for event in episode.events)]
+    recorded = open_episode(episode_of(target))
+    meta = recorded.episode.meta
+    return Story(str(recorded.path), meta["instruction"], meta["policy"]["name"], recorded.verdict, timeline(recorded))
+
+
+def episode_of(target: str | Path | Experiment) -> Path:
+    """An episode file itself, or an experiment's worst."""
+    if not (path := folder_of(target)).is_dir():
+        return path
+    experiment = Experiment(path)
+    for verdict in worst_first(experiment, everything=True):
+        if verdict.state_hash:
+            return experiment.episode_file(verdict)
+    raise InputError("it has no episode outside the held-out cases. Name an episode file.", Place(str(path)))
+
+
+def timeline(recorded: Recorded) -> list[Moment]:
+    episode, verdict = recorded.episode, recorded.verdict
+    moments = _contacts(episode)
+    moments += [Moment(event.time, event.kind, _sentence(event), _until(event, recorded)) for event in episode.events]
     moments += [
         Moment(rule.start, "violation", f"{name}: {rule}")
         for name, rule in verdict.rules.items()
@@ -68,9 +88,19 @@ def replay(target: str | Path | Experiment) -> Story:
     ]
     if (reached := verdict.measures["time_to_goal"]) is not None:
         moments.append(Moment(reached, "goal", "the goal is met"))
-    moments.sort(key=lambda moment: moment.time)
-    moments.append(Moment(round(float(episode["time"][-1]), 9), "end", verdict.end.value))
-    return Story(str(path), episode.meta["instruction"], episode.meta["policy"]["name"], verdict, moments)
+    end = Moment(round(float(recorded.trace.time[-1]), 9), "end", verdict.end.value)
+    return [*sorted(moments, key=lambda moment: moment.time), end]
+
+
+def _until(event: Event, recorded: Recorded) -> float | None:
+    trace = recorded.trace
+    if event.kind == "grasp":
+        ends = trace.time[grip(trace, trace.layout.things[event.subject]) <= GRIP_FORCE]
+    elif event.kind == "takeover":
+        ends = np.array([each.time for each in recorded.episode.happened("handback")])
+    else:
+        return event.time + event.detail["duration"] if event.kind == "push" else None
+    return round(float(ends[ends > event.time].min(initial=trace.time[-1])), 9)
 
 
 def _sentence(event: Event) -> str:
@@ -97,6 +127,7 @@ def _contacts(episode: Episode) -> list[Moment]:
             "contact",
             f"{row['a'].decode()} and {row['b'].decode()} meet at {row['impact_speed']:.2g} m/s, "
             f"for {row['end'] - row['start']:.3f} s, peak {row['peak_force']:.4g} N",
+            round(row["end"], 9),
         )
         for row in merged
         if row["start"] > _RESTING

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -13,9 +14,21 @@ WORST_SHOWN = 3
 QUALITY = {"time_to_goal": "s", "path_length": "m", "jerk": "m/s^3", "effort": "J"}
 
 
+def folder_of(experiment: str | Path | Experiment) -> Path:
+    return experiment.path if isinstance(experiment, Experiment) else Path(experiment)
+
+
+def as_experiment(experiment: str | Path | Experiment) -> Experiment:
+    return experiment if isinstance(experiment, Experiment) else Experiment(experiment)
+
+
 def shows(experiment: Experiment, split: str, heldout: bool = False) -> bool:
     """Held-out cases appear only in totals, unless they were asked for."""
     return heldout or split != "heldout" or experiment.manifest["split"] == "heldout"
+
+
+def shown_verdicts(experiment: Experiment, heldout: bool = False) -> list[Verdict]:
+    return [each for each in experiment.verdicts if shows(experiment, each.trial.case.split, heldout)]
 
 
 def worst_first(experiment: Experiment, heldout: bool = False, everything: bool = False) -> list[Verdict]:
@@ -31,7 +44,7 @@ def worst_first(experiment: Experiment, heldout: bool = False, everything: bool 
         rank = {False: 0, None: 1, True: 2}[verdict.passed]
         return rank, not verdict.trial.case.critical, -broken, verdict.progress or 0.0, min(margins, default=0.0)
 
-    shown = (each for each in experiment.verdicts if shows(experiment, each.trial.case.split, heldout))
+    shown = shown_verdicts(experiment, heldout)
     return sorted((each for each in shown if everything or not each.passed), key=gravity)
 
 

@@ -29,6 +29,8 @@ class Loop:
         """Yields, after each control step, the slots whose trials have ended."""
         wave = self.wave
         self._begin(Driver.POLICY, wave.live.tolist())
+        if supervised := wave.live[wave.driver[wave.live] == Driver.SUPERVISOR].tolist():
+            self._begin(Driver.SUPERVISOR, supervised)
         while len(wave.live):
             self._choose()
             if len(wave.live):

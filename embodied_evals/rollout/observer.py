@@ -12,6 +12,7 @@ import numpy as np
 from embodied_evals.errors import InputError, unknown
 from embodied_evals.scene.cameras import Painter
 from embodied_evals.scene.kinematics import Kinematics, ToolState
+from embodied_evals.scene.looks import Looks
 from embodied_evals.scene.sensing import Sensing
 from embodied_evals.scene.world import Stage, World
 
@@ -82,7 +83,7 @@ class Channels:
     @cached_property
     def painter(self) -> Painter:
         width, height = np.max([camera.size for camera in self.stage.scene.cameras.values()], axis=0).tolist()
-        return Painter(self.stage, (width, height))
+        return Painter(Looks(self.stage), (width, height))
 
     def _take(self, width: int) -> slice:
         self._width += width

@@ -29,6 +29,12 @@ class Verification(NamedTuple):
     """The first control step whose state or action differs. State k follows action k - 1."""
     time: float | None = None
     detail: str = ""
+    note: str = ""
+    """Says so if the engine's version is not the one that made the recording."""
+
+    def __str__(self) -> str:
+        where = "" if self.step is None else f"it first differs at step {self.step} ({self.time:.3f} s): "
+        return ". ".join(filter(None, [where + self.detail, self.note]))
 
 
 def verify(
@@ -91,10 +97,11 @@ def _replay(episodes: dict[Path, Episode]) -> Iterator[Verification]:
             wave.retire()
     for slot, (file, episode) in enumerate(episodes.items()):
         first, what = _first_difference(episode, wave.episode(slot, {}, saw_everything=True)[0])
-        if what and (version := episode.meta["engine"]["version"]) != rig.engine.version:
-            what += f". It was recorded with {rig.engine.name} {version}, and this is {rig.engine.version}"
+        version, note = episode.meta["engine"]["version"], ""
+        if version != rig.engine.version:
+            note = f"It was recorded with {rig.engine.name} {version}, and simulated again with {rig.engine.version}"
         time = None if first is None else round(first * episode.meta["period"], 9)
-        yield Verification(str(file), not what, first, time, what)
+        yield Verification(str(file), not what, first, time, what, note)
 
 
 def _first_difference(recorded: Episode, again: Episode) -> tuple[int | None, str]:

@@ -72,7 +72,7 @@ def run(
     plan = tasks if isinstance(tasks, Plan) else make_plan(listed(tasks), cases, repeats, seed, split)
     widths = {name: _width(_checked(plan, name, engine), batch_size) for name in plan.tasks}
     source = policy if isinstance(policy, PolicySource) else PolicySource(policy, dict(policy_args or {}))
-    job = TrialJob(plan.tasks, source, engine, policy_timeout)
+    job = TrialJob(plan.tasks, source, engine, policy_timeout, plan.head_start)
     with _hire(job, workers, len(plan.trials)) as crew:
         provenance = {
             "policy": crew.greeting.identity,

@@ -14,7 +14,7 @@ from embodied_evals.grading.grader import grade_episode
 from embodied_evals.policies.actors import Actor
 from embodied_evals.policies.clock import Clock
 from embodied_evals.policies.loading import PolicySource
-from embodied_evals.recording.episode import End, write_episode
+from embodied_evals.recording.episode import End, read_episode, write_episode
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Verdict
 from embodied_evals.rollout.crew import Board
@@ -22,6 +22,7 @@ from embodied_evals.rollout.loop import Loop
 from embodied_evals.rollout.wave import Rig, Wave
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.code import describe
+from embodied_evals.spec.plan import HeadStart
 from embodied_evals.spec.task import Task
 from embodied_evals.version import __version__
 
@@ -54,6 +55,7 @@ class TrialJob:
     policy: PolicySource
     engine: str
     timeout: float
+    head_start: HeadStart | None = None
     threads: int = 1
 
     def start(self, board: Board) -> Ready:
@@ -88,6 +90,8 @@ class TrialJob:
         name = order.trials[0].case.task
         rig = self._rig(name)
         wave = Wave(rig, order.trials)
+        if self.head_start:
+            wave.take_up(read_episode(self.head_start.episode, pictures=False), self.head_start.steps)
         loop = Loop(wave, self._actor, self._supervisors.get(name))
         provenance = {"policy": order.policy, "embodied_evals": __version__, "platform": platform.machine()}
         next_word = 0.0

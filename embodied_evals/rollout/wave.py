@@ -57,7 +57,7 @@ class Wave:
         task, count = rig.stage.task, len(trials)
         limit = task.step_limit
         self.worlds = [World(rig.stage, trial.case.values) for trial in trials]
-        self.step_count = 0
+        self.step_count = self._first_step = 0
         self.live = np.arange(count)
         self.ended: list[int] = []
         self.driver = np.full(count, Driver.POLICY, dtype=np.uint8)
@@ -139,6 +139,20 @@ class Wave:
             self._measure()
             self._protect()
 
+    def take_up(self, episode: Episode, steps: int) -> None:
+        """Bring a wave of one trial to where an episode of that trial was after `steps` actions."""
+        for step in range(steps):
+            self.driver[0] = episode["driver"][step]
+            self.step(episode["raw_actions"][step, None])
+        if not np.array_equal(self._joints[0], episode["robot/joint_pos"][steps]):
+            raise RuntimeError("the recorded actions did not lead to the recorded state")
+        if steps < len(episode["driver"]) and episode["driver"][steps] != Driver.HOLD:
+            self.driver[0] = episode["driver"][steps]
+        self.events[0] += [each for each in episode.happened("text", "trace") if each.time < self.time]
+        self.events[0] += [each for each in episode.happened("takeover", "handback") if each.time <= self.time]
+        self.note(0, "handover", episode.meta["policy"]["name"])
+        self._first_step = steps
+
     def failed(self, watch: Watch, slots: np.ndarray) -> np.ndarray:
         """Whether the watched condition failed during the last control step, for each of `slots`."""
         if not len(slots):
@@ -154,6 +168,7 @@ class Wave:
         is_raw = np.array_equal(self._raw[slot, :steps], arrays["actions"])
         arrays["raw_actions"] = arrays["actions"] if is_raw else self._raw[slot, :steps]
         arrays["driver"], arrays["latency"] = self._drivers[slot, :steps], self.latency[slot, :steps]
+        fixed = world.model.body_mass, world.model.geom_size, world.model.body_pos
         meta = trial_data(self.trials[slot]) | {
             "end": self._ends[slot][0].value,
             "detail": self._ends[slot][1],
@@ -164,7 +179,7 @@ class Wave:
             "coordinates": layout.coordinates,
             "action_names": self.rig.info.names,
             "sizes": {name: world.size(layout.things[name]) for name in world.scene.things},
-            "start_hash": _hash(states[:1], world.model.body_mass, world.model.geom_size, world.model.body_pos),
+            "start_hash": _hash(states[: self._first_step + 1], *fixed),
             "state_hash": _hash(states),
             "task_hash": task.hash,
             "definition": task.stored,

@@ -12,9 +12,8 @@ import mujoco
 import numpy as np
 
 from embodied_evals.errors import InputError
-from embodied_evals.scene.world import Stage, World
-
-_COLLISION_GROUP = 3
+from embodied_evals.scene.looks import Looks
+from embodied_evals.scene.world import World
 
 
 @cache
@@ -25,44 +24,37 @@ def _context() -> Any:
         context = __import__(f"mujoco.{backend}", fromlist=["GLContext"]).GLContext(16, 16)
         context.make_current()
     except Exception as error:
-        install = "On Debian or Ubuntu: apt install libegl1 libgl1-mesa-dri"
-        raise InputError(f"cameras need OpenGL, and {backend} did not start ({error!r:.100}). {install}") from None
+        install = "On Debian or Ubuntu: apt install libegl1 libgl1 libgl1-mesa-dri"
+        raise InputError(
+            f"cameras and videos need OpenGL, and {backend} did not start ({error!r:.100}). {install}"
+        ) from None
     atexit.register(context.free)
     return context
 
 
 class Painter:
-    """Renders a stage's worlds at up to `size` (width, height) pixels."""
+    """Renders a world's looks at up to `size` (width, height) pixels."""
 
-    def __init__(self, stage: Stage, size: tuple[int, int]) -> None:
+    def __init__(self, looks: Looks, size: tuple[int, int], smooth: bool = False) -> None:
+        """`smooth` blends the two sides of an edge, which gives it a depth that nothing has."""
         _context().make_current()
-        self._stage, self._model = stage, stage.shown.__copy__()
+        self._looks, self._model, self._data = looks, looks.model, looks.data
         model = self._model
         model.vis.global_.offwidth, model.vis.global_.offheight = size
-        # Smoothing would blend the depths of an edge's two sides into one that nothing has.
-        model.vis.quality.offsamples = 0
+        model.vis.quality.offsamples = 4 * smooth
         model.vis.map.znear, model.vis.map.zfar = 0.01 / model.stat.extent, 100 / model.stat.extent
         if not model.nlight:
             model.vis.headlight.ambient, model.vis.headlight.diffuse = 0.4, 0.55
-        is_shown = np.isin(range(model.nbody), model.geom_bodyid[model.geom_group < _COLLISION_GROUP])
-        model.geom_group[(model.geom_group == _COLLISION_GROUP) & ~is_shown[model.geom_bodyid]] = 0
-        self._data, self._scene = mujoco.MjData(model), mujoco.MjvScene(model, model.ngeom + 100)
+        self._scene = mujoco.MjvScene(model, model.ngeom + 100)
         self._options, self._gl = mujoco.MjvOption(), mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         self._options.sitegroup[:] = self._options.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = 0
         self._gl.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZEROFAR
-        things = [stage.layout.things[name] for name, thing in stage.scene.things.items() if thing.is_primitive]
-        self._own = [geom for thing in things for geom in thing.geoms]
-        self._shown = [model.body_geomadr[thing.body] + index for thing in things for index in range(len(thing.geoms))]
 
     def pose(self, world: World, qpos: np.ndarray) -> None:
-        model, case = self._model, world.model
-        for field in ("body_pos", "body_quat", "cam_pos", "cam_quat", "cam_fovy"):
-            getattr(model, field)[:] = getattr(case, field)
-        for field in ("geom_size", "geom_pos", "geom_rgba"):
-            getattr(model, field)[self._shown] = getattr(case, field)[self._own]
+        self._looks.dress(world)
         self._data.qpos = qpos
         for compute in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
-            compute(model, self._data)
+            compute(self._model, self._data)
 
     def picture(self, camera: str | mujoco.MjvCamera, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         """Of the last pose: RGB, shape (height, width, 3), top row first; and depth along the view, in metres."""

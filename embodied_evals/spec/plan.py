@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from embodied_evals.errors import InputError, unknown
 from embodied_evals.spec.cases import SPLITS, Case, Trial, listed_cases, make_cases, merged
@@ -19,6 +19,13 @@ from embodied_evals.spec.vary import apply_values
 Target = str | Path | Task
 
 
+class HeadStart(NamedTuple):
+    """The first `steps` actions are those of an episode."""
+
+    episode: Path
+    steps: int
+
+
 @dataclass
 class Plan:
     tasks: dict[str, Task] = field(default_factory=dict)
@@ -26,6 +33,7 @@ class Plan:
     saved: list[tuple[str, Document]] = field(default_factory=list)
     """Each case that a suite lists, with its task's name, so that its values can be checked."""
     notes: list[str] = field(default_factory=list)
+    head_start: HeadStart | None = None
 
 
 def kept_tasks(definitions: Iterable[dict[str, Any]]) -> set[str]:

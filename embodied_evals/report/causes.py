@@ -1,0 +1,126 @@
+"""Trials that did not pass, grouped by what went wrong first, with the varied values that set each group apart."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from embodied_evals.recording.experiment import Experiment
+from embodied_evals.recording.verdict import Verdict
+from embodied_evals.report.summary import as_experiment, shown_verdicts, worst_first
+from embodied_evals.stats.separation import describe_group
+
+_NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![\w.])")
+_MOST_CAUSES = 12
+
+
+@dataclass(frozen=True)
+class FailureGroup:
+    """`trials` are in order, the worst first."""
+
+    task: str
+    cause: str
+    condition: str
+    """Such as `all with cube.mass above 0.16`. It is empty unless chance is ruled out."""
+    trials: list[Verdict]
+
+    def __str__(self) -> str:
+        count = f"{len(self.trials):,} trial{'s' * (len(self.trials) != 1)}"
+        return ", ".join(filter(None, [self.cause, count, self.condition]))
+
+    def __repr__(self) -> str:
+        return f"<{self.task}: {self}>"
+
+
+def failure_groups(experiment: str | Path | Experiment, *, show_heldout: bool = False) -> list[FailureGroup]:
+    """Each trial that did not pass is in one group. The largest comes first."""
+    experiment = as_experiment(experiment)
+    failed, everyone = dict[str, list[Verdict]](), dict[str, list[Verdict]]()
+    for verdict in worst_first(experiment, show_heldout):
+        failed.setdefault(verdict.key[0], []).append(verdict)
+    for verdict in shown_verdicts(experiment, show_heldout):
+        everyone.setdefault(verdict.key[0], []).append(verdict)
+    groups = [
+        FailureGroup(task, cause, _condition(trials, everyone[task]), trials)
+        for task, own in failed.items()
+        for cause, trials in _grouped(own, experiment.manifest["tasks"][task]["task"].get("milestones", ()))
+    ]
+    return sorted(groups, key=lambda group: -len(group.trials))
+
+
+def _grouped(failed: Sequence[Verdict], milestones: Sequence[str]) -> Iterator[tuple[str, list[Verdict]]]:
+    names = _rule_causes(failed)
+    found: dict[str, list[tuple[str, Verdict]]] = {}
+    for verdict in failed:
+        rule = _first_broken(verdict)
+        cause = names[rule] if rule and not verdict.invalid else _cause(verdict, milestones)
+        found.setdefault(_NUMBER.sub("#", cause), []).append((cause, verdict))
+    ranked = sorted(found.values(), key=len, reverse=True)
+    for members in ranked[:_MOST_CAUSES]:
+        yield _with_ranges([cause for cause, _ in members]), [verdict for _, verdict in members]
+    if rest := [verdict for members in ranked[_MOST_CAUSES:] for _, verdict in members]:
+        yield f"{len(ranked) - _MOST_CAUSES} rarer causes", rest
+
+
+def _first_broken(verdict: Verdict) -> str | None:
+    broken = {name: rule.start or 0.0 for name, rule in verdict.rules.items() if rule.passed is False}
+    return min(broken, key=broken.__getitem__, default=None)
+
+
+def _rule_causes(failed: Sequence[Verdict]) -> dict[str, str]:
+    """The cause for each rule that breaks first. Rules that mostly break together, in either order, are one cause."""
+    broken: dict[str, list[Verdict]] = {}
+    for verdict in failed:
+        if rule := _first_broken(verdict):
+            broken.setdefault(rule, []).append(verdict)
+
+    def mostly(rule: str, other: str) -> bool:
+        return sum(each.rules[other].passed is False for each in broken[rule]) >= 0.75 * len(broken[rule])
+
+    leaders: dict[str, list[str]] = {}
+    for rule in sorted(broken, key=lambda rule: -len(broken[rule])):
+        leaders.setdefault(next((r for r in leaders if mostly(rule, r) and mostly(r, rule)), rule), []).append(rule)
+    causes: dict[str, str] = {}
+    for leader, rules in leaders.items():
+        named = Counter(body for each in broken[leader] for body in each.rules[leader].bodies)
+        who = " and ".join(body for body, count in named.items() if count == len(broken[leader]))
+        causes |= dict.fromkeys(rules, f"broke {' and '.join(rules)}" + f" ({who})" * bool(who))
+    return causes
+
+
+def _cause(verdict: Verdict, milestones: Sequence[str]) -> str:
+    count = verdict.measures.get
+    if verdict.passed is None:
+        return f"no verdict: {verdict.problems[0][:150]}"
+    if verdict.detail:
+        return f"{verdict.end.value.replace('_', ' ')}: {verdict.detail[:150]}"
+    if count("stops") or count("takeovers"):
+        return "protective stop" if count("stops") else "needed a takeover"
+    reached = round((verdict.progress or 0.0) * (len(milestones) + 1))
+    if count("grasps") and (count("drops") or (count("slips") and reached < len(milestones))):
+        return "dropped in transit"
+    if reached < len(milestones):
+        return f"never got to {milestones[reached]}"
+    return f"missed the goal: {verdict.goal.cause}"
+
+
+def _with_ranges(texts: Sequence[str]) -> str:
+    """Texts that differ only in their numbers as one, with the range of each number."""
+    columns = zip(*(_NUMBER.findall(text) for text in set(texts)), strict=False)
+    ranges = (" to ".join(dict.fromkeys([min(each, key=float), max(each, key=float)])) for each in columns)
+    return _NUMBER.sub(lambda found: next(ranges, found[0]), texts[0])
+
+
+def _condition(members: Sequence[Verdict], everyone: Sequence[Verdict]) -> str:
+    """The group is set against the cases that passed, since another cause may have taken some of its own."""
+    inside = _cases(members)
+    outside = _cases([each for each in everyone if each.passed]) or _cases(everyone)
+    return describe_group(list(inside.values()), [values for case, values in outside.items() if case not in inside])
+
+
+def _cases(verdicts: Sequence[Verdict]) -> dict[str, dict[str, Any]]:
+    return {each.key[1]: each.trial.case.values for each in verdicts}

@@ -1,0 +1,175 @@
+"""One episode as the data that the player shows: shapes and poses, contacts, curves and the timeline."""
+
+from __future__ import annotations
+
+import base64
+import copy
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from embodied_evals.grading.margins import runs
+from embodied_evals.grading.outcome import margin_over_time
+from embodied_evals.grading.recorded import Recorded
+from embodied_evals.recording.episode import ALARMING
+from embodied_evals.recording.verdict import Outcome
+from embodied_evals.report.story import Moment, timeline
+from embodied_evals.scene.looks import Looks, body_poses, framing
+from embodied_evals.spec.formula import Formula, conjuncts, over_whole_episode
+
+_RATE, _MOST_FRAMES = 50, 3000
+_MOST_MOMENTS, _LONGEST_TEXT = 3000, 2000
+_NEAR = 0.003
+
+
+class Curve(NamedTuple):
+    """A rule's margin at every sample; NaN is unknown. `units` are those below and above zero."""
+
+    name: str
+    text: str
+    outcome: Outcome
+    values: np.ndarray
+    units: tuple[str, str]
+    is_goal: bool
+
+
+def curves(recorded: Recorded) -> list[Curve]:
+    """The safety rules, broken ones first, and then the goal."""
+    task, verdict = recorded.world.stage.task, recorded.verdict
+
+    def curve(name: str, text: str, outcome: Outcome, parts: list[Formula], is_goal: bool = False) -> Curve:
+        margin = margin_over_time(parts, recorded.trace)
+        values = np.where(margin.high < 0, margin.high, np.where(margin.low > 0, margin.low, np.nan))
+        finite = np.nan_to_num(values, nan=0.0, posinf=0.0, neginf=0.0)
+        below, above = int(finite.argmin()), int(finite.argmax())
+        units = margin.explain(below, True).unit, margin.explain(above, False).unit
+        return Curve(
+            name, text, outcome, values.clip(min(finite[below], -1e-300), max(finite[above], 0)), units, is_goal
+        )
+
+    rules = [curve(r.name, r.text, verdict.rules[r.name], over_whole_episode(r.formula)) for r in task.safety]
+    rules.sort(key=lambda each: {False: 0, None: 1, True: 2}[each.outcome.passed])
+    goal = [part for rule in task.goal for part in conjuncts(rule.formula)]
+    return [*rules, curve("goal", " and ".join(rule.text for rule in task.goal), verdict.goal, goal, is_goal=True)]
+
+
+def offences(recorded: Recorded, shown: Iterable[Curve]) -> Iterator[tuple[str, float, float, list[int]]]:
+    """Each stretch in which a safety rule is broken: the rule, from when, until when, and the bodies at fault."""
+    time, layout = recorded.trace.time, recorded.trace.layout
+    for curve in shown:
+        if curve.outcome.passed is False and not curve.is_goal:
+            things = [layout.things[name] for name in curve.outcome.bodies if name in layout.things]
+            bodies = sorted({layout.body_names.index(body) for thing in things for body in thing.bodies})
+            for start, stop in runs(curve.values < 0)[:_MOST_MOMENTS]:
+                yield curve.name, float(time[start]), float(time[stop - 1]), bodies
+
+
+def playback(recorded: Recorded) -> dict[str, Any]:
+    """JSON data. Between two frames a curve keeps its extreme, so that no spike is lost."""
+    episode, verdict, world, dense = recorded.episode, recorded.verdict, recorded.world, recorded.episode.dense
+    samples, case, shown = recorded.samples(_RATE, _MOST_FRAMES), verdict.trial.case, curves(recorded)
+    firsts = np.append(0, samples[:-1] + 1)
+
+    def extremes(rows: np.ndarray) -> list[list[float | None]]:
+        low, high = (each.reduceat(rows, firsts, axis=1) for each in (np.minimum, np.maximum))
+        return [_numbers(row) for row in np.where(high > -low, high, low)]
+
+    return {
+        "file": recorded.path.name,
+        "task": case.task,
+        "case": case.id,
+        "name": case.name,
+        "repeat": verdict.trial.repeat,
+        "values": case.values,
+        "instruction": episode.meta["instruction"],
+        "policy": episode.meta["policy"]["name"],
+        "engine": " ".join(episode.meta["engine"].values()),
+        "passed": verdict.passed,
+        "success": verdict.success,
+        "safe": verdict.safe,
+        "problems": verdict.problems,
+        "time": recorded.trace.time[samples].round(9).tolist(),
+        "scene": _scene(recorded, samples),
+        "offences": list(offences(recorded, shown)),
+        "moments": _moments(timeline(recorded)),
+        "curves": [
+            each._asdict()
+            | {"outcome": each.outcome._asdict(), "values": _numbers(np.minimum.reduceat(each.values, firsts))}
+            for each in shown
+        ],
+        "joints": {
+            "names": episode.meta["joints"],
+            "position": [_numbers(row) for row in dense.qpos[world.stage.layout.joints.qpos][:, samples]],
+            "speed": extremes(dense.joint_vel),
+            "torque": extremes(dense.joint_torque),
+        },
+    }
+
+
+def _scene(recorded: Recorded, samples: np.ndarray) -> dict[str, Any]:
+    world, looks = recorded.world, Looks(recorded.world.stage, zones=True)
+    layout = world.stage.layout
+    looks.dress(world)
+    shapes, meshes = [], {}
+    for shape in looks.shapes():
+        key = None
+        if shape.mesh:
+            key = hashlib.sha256(shape.mesh[0].tobytes()).hexdigest()[:16]
+            meshes[key] = [base64.b64encode(part.tobytes()).decode() for part in shape.mesh]
+        shapes.append(shape._asdict() | {"mesh": key})
+    poses = body_poses(world, recorded.episode.dense.qpos[:, samples])
+    centre, radius = framing(world, poses)
+    by_body = poses.round(4).transpose(1, 0, 2)
+    tools = [recorded.trace.pos(robot.tool.name)[samples] for robot in layout.robots if robot.tool]
+    return {
+        "bodies": layout.body_names,
+        "shapes": shapes,
+        "meshes": meshes,
+        "poses": [(own[:1] if (own == own[0]).all() else own).ravel().tolist() for own in by_body],
+        "paths": [path.round(4).ravel().tolist() for path in tools],
+        "contacts": _contacts(recorded, samples),
+        "centre": centre.tolist(),
+        "radius": radius,
+    }
+
+
+def _contacts(recorded: Recorded, samples: np.ndarray) -> list[list[list[Any]]]:
+    """For each frame, what presses on what: the two bodies, the load in newtons and where. Lying still is left out."""
+    contacts, trace, stage = recorded.episode.contacts, recorded.trace, recorded.world.stage
+    frames: list[list[list[Any]]] = [[] for _ in samples]
+    for names, rows in contacts.pairs.items():
+        at, first = contacts.sample[rows], contacts.sample[rows.start]
+        if stage.layout.links.isdisjoint(names) and first <= trace.samples(0.02):
+            continue
+        for frame, row in zip(*np.intersect1d(samples, at, return_indices=True)[1:], strict=True):
+            frames[frame].append([*map(stage.layout.body_names.index, names), round(contacts.load[rows][row], 2)])
+    # A recording has forces and no points. Those come from the shapes, which in another engine may not quite overlap.
+    model, data = copy.copy(recorded.world.model), stage.data
+    model.geom_margin = _NEAR
+    for sample, pressing in zip(samples, frames, strict=True):
+        if pressing:
+            data.qpos = trace.dense.qpos[:, sample]
+            mujoco.mj_kinematics(model, data)
+            mujoco.mj_collision(model, data)
+            bodies = np.sort(model.geom_bodyid[data.contact.geom])
+            for contact in pressing:
+                if len(points := data.contact.pos[(bodies == sorted(contact[:2])).all(1)]):
+                    contact.append(points.mean(0).round(4).tolist())
+    return frames
+
+
+def _moments(moments: list[Moment]) -> list[dict[str, Any]]:
+    kept = sorted(moments, key=lambda each: each.kind in ("text", "trace", "contact", "clip"))[:_MOST_MOMENTS]
+    if len(kept) < len(moments):
+        kept.append(Moment(moments[-1].time, "end", f"{len(moments) - len(kept):,} more events are in `replay`"))
+    return [
+        each._asdict() | {"text": each.text[:_LONGEST_TEXT], "alarming": each.kind in ALARMING}
+        for each in sorted(kept, key=lambda each: each.time)
+    ]
+
+
+def _numbers(values: np.ndarray) -> list[float | None]:
+    return [float(f"{value:.4g}") if value == value else None for value in values.tolist()]
