@@ -155,8 +155,32 @@ def comparison(bench):
     show(f"embodied-evals compare, {count:,} trials each", *seconds, "s", "<= 3")
 
 
+def pages(bench):
+    """A real run with failures. Pages are timed in headless Chromium, whose 3-D has no GPU."""
+    from playwright.sync_api import sync_playwright
+
+    count = bench.cases(10_000)
+    experiment = ee.run("cube-to-tray", "expert", policy_args={"speed": 0.75}, cases=count, out=bench.out())
+    words, file = [*COMMAND, "report", experiment.path], experiment.path / "report.html"
+    seconds = bench.best(lambda: timed(lambda: subprocess.run(words, check=True, capture_output=True)))
+    show(f"embodied-evals report, {count:,} trials", *seconds, "s", "<= 10")
+    show("its size", file.stat().st_size / 1e6, "MB", "<= 20")
+    with sync_playwright() as playwright, ee.view(experiment) as viewer:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+
+        def opening(address, sign):
+            return timed(lambda: (page.goto(address), page.wait_for_selector(sign)))
+
+        show("opening it", opening(file.as_uri(), ".trials"), "s", "<= 2")
+        show("opening view", opening(viewer.url, ".trials"), "s")
+        trials = page.request.get(viewer.url + "overview").json()["trials"]
+        rows = range(0, len(trials), max(1, len(trials) // 30))
+        times = [opening(f"{viewer.url}#episode={row}", f"canvas[data-drawn^={trials[row]['case']}]") for row in rows]
+        show("the slowest episode in view", max(times), "s", "<= 1", f"median {np.median(times):.2f} s of {len(times)}")
+
+
 BENCHMARKS = {
-    each.__name__: each for each in (expert, function, clutter, library, pybullet, workers, commands, comparison)
+    each.__name__: each for each in (expert, function, clutter, library, pybullet, workers, commands, comparison, pages)
 }
 
 if __name__ == "__main__":

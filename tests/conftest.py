@@ -1,6 +1,13 @@
-import pytest
-from hypothesis import settings
+import os
+import shutil
+from pathlib import Path
 
+import pytest
+from faults import Faulty
+from hypothesis import settings
+from playwright.sync_api import sync_playwright
+
+import embodied_evals as ee
 from embodied_evals.engines import ENGINES
 from embodied_evals.spec import vocabulary
 
@@ -21,3 +28,46 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture(params=list(ENGINES))
 def engine(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def versions(tmp_path_factory):
+    """A sound version of a policy and one with three faults, on the same cases. Copy a folder before changing it."""
+    folder = tmp_path_factory.mktemp("versions")
+    return [
+        ee.run("cube-to-tray", policy, cases=80, workers=1, out=folder / name)
+        for name, policy in (("sound", Faulty(())), ("faulty", Faulty()))
+    ]
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not path and not os.environ.get("CI"):
+        pytest.skip("pages are tested in Chromium: apt install chromium")
+    with sync_playwright() as playwright:
+        flags = ["--enable-unsafe-swiftshader", "--disable-background-networking"]
+        yield playwright.chromium.launch(executable_path=path, args=flags)
+
+
+@pytest.fixture
+def visit(chromium):
+    """Opens a file with the network off, or a local address. Any error in the console or other request fails."""
+    contexts, faults = [], []
+
+    def open_page(target, width=1300):
+        is_file = isinstance(target, Path)
+        address = target.resolve().as_uri() if is_file else target
+        contexts.append(chromium.new_context(offline=is_file, viewport={"width": width, "height": 800}))
+        page = contexts[-1].new_page()
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", faults.append)
+        page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
+        page.goto(address)
+        page.wait_for_selector("main, .player")
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert faults == []

@@ -35,7 +35,7 @@ def touching(trace: Trace, a: Group, b: Group, ask: Ask) -> Margin:
     touches = load > 0
     apart = gap(trace, a, b, np.zeros(1), of_contact=True)
     values = np.where(touches, load, -HAIR)
-    if ask.seek and not touches[ask.focus :].all() and (ask.seek < 0 or not touches[ask.focus :].any()):
+    if ask.seek and not touches[ask.focus :].all() and (ask.seek < 0 or ask.nested or not touches[ask.focus :].any()):
         gaps = apart.over_time(
             ~ask, [(max(start, ask.focus), stop) for start, stop in runs(~touches) if stop > ask.focus]
         )

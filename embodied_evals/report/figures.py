@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from embodied_evals.errors import InputError, unknown
+from embodied_evals.grading.margins import runs
 from embodied_evals.grading.recorded import open_episode
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.recording.verdict import Verdict
@@ -107,13 +108,19 @@ def plot_episode(target: Source) -> Figure:
     *grid, joints = figure.subplots(len(shown) + 1, sharex=True, height_ratios=[1] * len(shown) + [2])
     figure.suptitle(" ".join(map(str, recorded.verdict.key[:2])))
     for axes, curve in zip(grid, shown, strict=True):
-        axes.plot(time, curve.values, linewidth=1)
+        low, high = np.nanmin([0, *curve.values]), np.nanmax([0, *curve.values])
+        # Each side of the limit has its own scale, since the two may have different units.
+        axes.plot(time, curve.values / np.where(curve.values < 0, -low, high or 1), linewidth=1)
         axes.axhline(0, color="gray", linewidth=0.6)
-        if not curve.is_goal:
-            is_broken = curve.values < 0
-            axes.vlines(time[is_broken], 0, 1, _RED, transform=axes.get_xaxis_transform(), alpha=0.15, zorder=0)
+        ends = {
+            end: f"{value:.3g} {unit}"
+            for end, value, unit in zip((-1, 1), (low, high), curve.units, strict=True)
+            if value
+        }
+        axes.set_yticks([0, *ends], ["0", *ends.values()])
+        for start, stop in () if curve.is_goal else runs(curve.values < 0):
+            axes.axvspan(time[start], time[stop - 1], color=_RED, alpha=0.15)
         axes.set_title(curve.name, loc="left", color=_RED if curve.outcome.passed is False else "black", pad=2)
-        axes.set_ylabel(" | ".join(dict.fromkeys(curve.units)))
     joints.plot(time, recorded.episode.dense.qpos[layout.joints.qpos].T, linewidth=1, label=layout.joints.names)
     joints.set(xlabel="seconds", ylabel="joint position")
     figure.legend(loc="outside lower center", ncols=5, frameon=False)

@@ -43,7 +43,8 @@ class Viewer:
         is_episode = len(paths) == 1 and paths[0].is_file()
         self._page = (episode_page(open_episode(paths[0])) if is_episode else page({})).encode()
         if not is_episode:
-            self._latest()
+            version = self._latest()
+            threading.Thread(target=self._warm_up, args=(self._overviews[version],), daemon=True).start()
         try:
             self._server = _Server((_HOST, port), _Handler)
         except (OSError, OverflowError) as error:
@@ -83,6 +84,12 @@ class Viewer:
                 return as_json(overview.playback(int(asked[3]), asked[2] == "baseline"))
             except InputError as error:
                 return as_json({"error": overview.explain(error, asked[2] == "baseline")})
+
+    def _warm_up(self, overview: Overview) -> None:
+        """A scene with large meshes takes seconds to compile, so that is done before anyone asks."""
+        for row in {verdict.key[0]: row for row, verdict in enumerate(overview.rows) if verdict.state_hash}.values():
+            with self._lock, contextlib.suppress(InputError):
+                overview.playback(row)
 
     def _latest(self) -> int:
         """A run may be adding trials. That renumbers them, so each open page keeps to the version that it loaded."""

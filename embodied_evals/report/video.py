@@ -24,7 +24,7 @@ from embodied_evals.scene.looks import Looks, body_poses, framing
 
 _FORMATS = {".mp4": ((960, 540), 30, 108_000), ".gif": ((640, 360), 20, 1200)}
 """The size, the frames a second, and the most frames."""
-_SKY, _INK, _DIM, _RED, _GREEN, _AMBER = "#eef1f5", "#17202b", "#5d6978", "#d32f2f", "#1b7f46", "#a86500"
+_INK, _DIM, _RED, _GREEN, _AMBER = "#17202b", "#5d6978", "#d32f2f", "#1b7f46", "#a86500"
 _OFFENDING = (0.95, 0.1, 0.1)
 _LINGER = 0.25
 _CAPTION_SECONDS = 1.5
@@ -49,7 +49,7 @@ def video(
     if (count := int(np.ceil(duration * rate / speed)) + 1) > most:
         cause = f"it would have {count:,} frames, and the limit for {suffix} is {most:,}. Raise --speed."
         raise InputError(cause, Place(str(path)))
-    film = _Film(recorded, size)
+    film = Film(recorded, size)
 
     def frames() -> Iterator[Image.Image]:
         for index in range(count):
@@ -64,17 +64,19 @@ def video(
     return path
 
 
-class _Film:
+class Film:
+    """The frames of one episode."""
+
     def __init__(self, recorded: Recorded, size: tuple[int, int]) -> None:
         self._recorded, self._size, self._unit = recorded, size, size[1] / 36
         self._looks = Looks(recorded.world.stage, zones=True)
-        self._painter, self._camera = Painter(self._looks, size, smooth=True), mujoco.MjvCamera()
+        self._painter, self._camera = Painter(self._looks, size, for_people=True), mujoco.MjvCamera()
         self._looks.dress(recorded.world)
         self._colors = self._looks.model.geom_rgba.copy()
         poses = body_poses(recorded.world, recorded.episode.dense.qpos[:, recorded.samples(10, 300)])
         self._camera.lookat, radius = framing(recorded.world, poses)
-        self._camera.distance, self._camera.azimuth, self._camera.elevation = 2.4 * radius, 117, -23
-        self._moments = [each for each in timeline(recorded) if each.kind not in ("contact", "trace", "clip")]
+        self._camera.distance, self._camera.azimuth, self._camera.elevation = 2.25 * radius, 117, -23
+        self._moments = [each for each in timeline(recorded) if each.kind not in ("contact", "trace", "clip", "end")]
         self._offences = list(offences(recorded, curves(recorded)))
 
     def picture(self, time: float, linger: float) -> Image.Image:
@@ -85,9 +87,7 @@ class _Film:
         for _, start, stop, bodies in self._offences:
             if start <= time <= stop + linger:
                 model.geom_rgba[np.isin(model.geom_bodyid, bodies), :3] = _OFFENDING
-        rgb, depth = self._painter.picture(self._camera, self._size)
-        is_sky = Image.fromarray(depth > 90)
-        return Image.composite(Image.new("RGB", self._size, _SKY), Image.fromarray(rgb), is_sky)
+        return Image.fromarray(self._painter.picture(self._camera, self._size)[0])
 
     def frame(self, time: float, linger: float) -> Image.Image:
         image, recorded, unit = self.picture(time, linger), self._recorded, self._unit
@@ -106,6 +106,7 @@ class _Film:
         recent = sorted(sorted(recent, key=lambda each: each.kind in ALARMING)[-4:], key=lambda each: -each.time)
         for line, moment in enumerate(recent):
             said = f"“{moment.text.removeprefix('policy: ')}”" if moment.kind == "text" else moment.text
+            said = said.partition(", from ")[0] if moment.kind == "violation" else said
             place, color = (unit, height - (3.2 + 1.8 * line) * unit), _RED if moment.kind in ALARMING else _INK
             self._write(draw, place, f"{moment.time:.2f} s  {said}", 1.05, color, width - 2 * unit, "#ffffffe0")
         scale = width / max(duration, 1e-9)

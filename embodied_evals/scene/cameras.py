@@ -15,6 +15,8 @@ from embodied_evals.errors import InputError
 from embodied_evals.scene.looks import Looks
 from embodied_evals.scene.world import World
 
+_SKY = (0.88, 0.9, 0.93, 1)
+
 
 @cache
 def _context() -> Any:
@@ -35,16 +37,20 @@ def _context() -> Any:
 class Painter:
     """Renders a world's looks at up to `size` (width, height) pixels."""
 
-    def __init__(self, looks: Looks, size: tuple[int, int], smooth: bool = False) -> None:
-        """`smooth` blends the two sides of an edge, which gives it a depth that nothing has."""
+    def __init__(self, looks: Looks, size: tuple[int, int], for_people: bool = False) -> None:
+        """`for_people` adds a sun and a pale sky, and smooths edges, which gives them a depth that nothing has."""
         _context().make_current()
         self._looks, self._model, self._data = looks, looks.model, looks.data
         model = self._model
         model.vis.global_.offwidth, model.vis.global_.offheight = size
-        model.vis.quality.offsamples = 4 * smooth
+        model.vis.quality.offsamples = 4 * for_people
         model.vis.map.znear, model.vis.map.zfar = 0.01 / model.stat.extent, 100 / model.stat.extent
         if not model.nlight:
             model.vis.headlight.ambient, model.vis.headlight.diffuse = 0.4, 0.55
+        if for_people:
+            model.vis.headlight.ambient, model.vis.headlight.diffuse, model.vis.headlight.specular = 0.36, 0.3, 0.05
+            model.light_active[:] = False
+        self._for_people = for_people
         self._scene = mujoco.MjvScene(model, model.ngeom + 100)
         self._options, self._gl = mujoco.MjvOption(), mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         self._options.sitegroup[:] = self._options.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = 0
@@ -66,9 +72,20 @@ class Painter:
         mujoco.mjv_updateScene(
             self._model, self._data, self._options, None, camera, mujoco.mjtCatBit.mjCAT_ALL, self._scene
         )
+        if self._for_people:
+            self._add_sun_and_sky()
         view = mujoco.MjrRect(0, 0, *size)
         rgb, raw = np.empty((size[1], size[0], 3), np.uint8), np.empty((size[1], size[0]), np.float32)
         mujoco.mjr_render(view, self._scene, self._gl)
         mujoco.mjr_readPixels(rgb, raw, view, self._gl)
         near, far = self._scene.camera[0].frustum_near, self._scene.camera[0].frustum_far
         return rgb[::-1].copy(), (near * far / (near + raw[::-1] * (far - near))).astype(np.float32)
+
+    def _add_sun_and_sky(self) -> None:
+        scene, eye = self._scene, self._scene.camera[0]
+        sun, sky = scene.lights[1], scene.geoms[scene.ngeom]
+        sun.type, sun.dir, sun.diffuse = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, (-0.23, 0.35, -0.91), 0.5
+        facing = np.array([np.cross(eye.forward, eye.up), eye.up, -eye.forward], dtype=float).T.ravel()
+        far = eye.pos + 90.0 * eye.forward.astype(float)
+        mujoco.mjv_initGeom(sky, mujoco.mjtGeom.mjGEOM_BOX, np.array([200, 200, 0.1]), far, facing, np.array(_SKY))
+        sky.specular, scene.nlight, scene.ngeom = 0, 2, scene.ngeom + 1

@@ -15,6 +15,7 @@ from embodied_evals.scene.world import Stage, World
 
 _COLLISION_GROUP = 3
 _MOST_FACES = 6000
+_LARGE_ZONE = 0.3
 
 
 class Shape(NamedTuple):
@@ -43,6 +44,7 @@ class Looks:
         model.geom_group[(model.geom_group == _COLLISION_GROUP) & ~is_shown[model.geom_bodyid]] = 0
         self.is_zone = np.isin(model.geom_bodyid, [things[name].body for name in stage.scene.zones])
         model.geom_group[self.is_zone & zones] = 0
+        self._fades_zones = zones
         plain = [things[name] for name, thing in stage.scene.things.items() if thing.is_primitive]
         self._own = [geom for thing in plain for geom in thing.geoms]
         self._shown = [model.body_geomadr[thing.body] + index for thing in plain for index in range(len(thing.geoms))]
@@ -53,6 +55,8 @@ class Looks:
             getattr(model, field)[:] = getattr(case, field)
         for field in ("geom_size", "geom_pos", "geom_rgba"):
             getattr(model, field)[self._shown] = getattr(case, field)[self._own]
+        if self._fades_zones:
+            model.geom_rgba[self.is_zone, 3] = np.where(model.geom_rbound[self.is_zone] > _LARGE_ZONE, 0.1, 0.35)
 
     def shapes(self) -> Iterator[Shape]:
         model = self.model
@@ -77,14 +81,18 @@ def body_poses(world: World, qpos: np.ndarray) -> np.ndarray:
 
 
 def framing(world: World, poses: np.ndarray) -> tuple[np.ndarray, float]:
-    """The centre and radius of a sphere around where the robots go and the smaller things start."""
+    """The centre and radius of a sphere around where robots go, smaller things start and people come nearest."""
     layout, radius = world.stage.layout, world.geometry.radius
     links = [layout.body_names.index(name) for name in layout.links]
     spheres = [(poses[:, body, :3], min(radius(body), 0.1)) for body in links]
     reach = max(np.ptp(poses[:, links, :3].reshape(-1, 3), axis=0).max(), 0.1)
+    middle, people = poses[:, links, :3].mean((0, 1)), [layout.things[name].bodies for name in layout.people]
     for thing in layout.things.values():
-        if thing.kind in ("object", "part", "zone") and radius(thing.body) < (0.4 if thing.is_fixed else 2) * reach:
-            spheres.append((poses[: None if thing.kind == "part" else 1, thing.body, :3], radius(thing.body)))
+        size, path = radius(thing.body), poses[:, thing.body, :3]
+        if any(thing.bodies <= person for person in people):
+            spheres.append((path[np.linalg.norm(path - middle, axis=1).argmin(), None], min(size, 0.1)))
+        elif thing.kind in ("object", "part", "zone") and size < (0.4 if thing.is_fixed else 2) * reach:
+            spheres.append((path if thing.kind == "part" else path[:1], size))
     low = np.min([centres.min(0) - size for centres, size in spheres], axis=0)
     high = np.max([centres.max(0) + size for centres, size in spheres], axis=0)
     return (low + high) / 2, float(np.linalg.norm(high - low) / 2)

@@ -45,7 +45,7 @@ class Cast extends THREE.Group {
     this.add(...this.bodies);
     for (const shape of shapes.filter((each) => !isGhost || poses[each.body].length > 7)) {
       const color = isGhost ? GHOST : new THREE.Color(...shape.color.slice(0, 3));
-      const opacity = isGhost ? 0.28 : shape.is_zone ? 0.1 : shape.color[3];
+      const opacity = isGhost ? 0.28 : shape.color[3];
       const finish = { color, opacity, transparent: opacity < 1, depthWrite: opacity === 1, shininess: 12 };
       const material = new THREE.MeshPhongMaterial({ ...finish, flatShading: Boolean(shape.mesh), polygonOffset: isGhost, polygonOffsetFactor: 2 });
       const mesh = new THREE.Mesh(geometryOf(shape, meshes, radius), material);
@@ -56,6 +56,13 @@ class Cast extends THREE.Group {
       if (shape.is_zone) {
         mesh.add(new THREE.LineSegments(new THREE.EdgesGeometry(mesh.geometry, 30), new THREE.LineBasicMaterial({ color })));
         this.zones.push(mesh);
+      }
+      if (shape.kind === "plane" && !shape.size[0]) {
+        const cell = 10 ** Math.round(Math.log10(radius / 3));
+        const grid = new THREE.GridHelper(100 * cell, 100, "#8892a0", "#8892a0").rotateX(Math.PI / 2);
+        Object.assign(grid.material, { transparent: true, opacity: 0.3 });
+        grid.position.z = radius / 500;
+        mesh.add(grid);
       }
       this.bodies[shape.body].add(mesh);
     }
