@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from embodied_evals.compare.ranking import rank as rank
     from embodied_evals.compare.table import compare_table as compare_table
     from embodied_evals.errors import InputError as InputError
+    from embodied_evals.fleet.importing import import_logs as import_logs
+    from embodied_evals.fleet.incidents import incidents as incidents
+    from embodied_evals.fleet.inspection import inspect_logs as inspect_logs
+    from embodied_evals.fleet.promotion import promote as promote
     from embodied_evals.grading.trace import Trace as Trace
     from embodied_evals.policies.interface import Action as Action
     from embodied_evals.policies.interface import TaskInfo as TaskInfo
@@ -51,6 +55,10 @@ _HOMES = {
     "compare.ranking": ("rank",),
     "compare.table": ("compare_table",),
     "errors": ("InputError",),
+    "fleet.importing": ("import_logs",),
+    "fleet.incidents": ("incidents",),
+    "fleet.inspection": ("inspect_logs",),
+    "fleet.promotion": ("promote",),
     "grading.trace": ("Trace",),
     "policies.interface": ("Action", "TaskInfo"),
     "recording.episode": ("Episode", "read_episode"),

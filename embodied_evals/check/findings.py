@@ -38,7 +38,8 @@ def settled(idle: Experiment, stage: Stage) -> Finding:
         thing for thing in things if not any(thing.bodies <= layout.things[name].bodies for name in layout.people)
     ]
     recorded = [verdict for verdict in idle.verdicts if verdict.state_hash]
-    for verdict in recorded:
+    # A case from the middle of an episode is meant to be in motion.
+    for verdict in (each for each in recorded if not stage.speed_keys.keys() & each.trial.case.values.keys()):
         world, dense = World(stage, verdict.trial.case.values), read_episode(idle.episode_file(verdict), ()).dense
         seconds = min([SETTLING_SECONDS, *(push.at for push in world.pushes.values())])
         frames = Frames([world], dense.qpos[:, : round(seconds / dense.timestep) + 1])

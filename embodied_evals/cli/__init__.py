@@ -7,13 +7,43 @@ from typing import Annotated
 
 import typer
 
-from embodied_evals.cli import check, compare, export, grade, init, listing, replay, report, run, schema, view
+from embodied_evals.cli import (
+    check,
+    compare,
+    export,
+    grade,
+    importing,
+    incidents,
+    init,
+    listing,
+    promote,
+    replay,
+    report,
+    run,
+    schema,
+    view,
+)
 from embodied_evals.cli.terminal import complain
 from embodied_evals.errors import InputError
 from embodied_evals.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (run, compare, report, view, replay, export, grade, check, listing, init, schema):
+for module in (
+    run,
+    compare,
+    report,
+    view,
+    replay,
+    export,
+    importing,
+    incidents,
+    promote,
+    grade,
+    check,
+    listing,
+    init,
+    schema,
+):
     app.command(module.NAME)(module.command)
 
 

@@ -19,7 +19,7 @@ def command(
     task: Annotated[
         list[str] | None, typer.Option(metavar="FILE", help="A task whose goal, rules, zones and tags to grade by.")
     ] = None,
-    safety: Annotated[list[str] | None, typer.Option(metavar="FILE", help="A safety file whose rules to add.")] = None,
+    safety: terminal.Safety = None,
     out: terminal.Out = None,
     workers: terminal.Workers = None,
     plugin: terminal.Plugins = None,
@@ -27,7 +27,7 @@ def command(
     as_json: terminal.AsJson = False,
 ) -> None:
     """Grade stored episodes again, into a new experiment."""
-    from embodied_evals.report.summary import shows, summarize
+    from embodied_evals.report.summary import summarize
 
     with terminal.progress_bar("episodes") as progress:
         result = embodied_evals.grade(
@@ -40,7 +40,7 @@ def command(
             progress=progress,
         )
     summary = summarize(result, show_heldout)
-    changes = [change for change in result.changed if shows(result, change.split, show_heldout)]
+    changes = [change for change in result.changed if result.shows(change.split, show_heldout)]
     changed = len({change[:3] for change in result.changed})
     if as_json:
         terminal.print_json(summary | {"changed_trials": changed, "changes": [each._asdict() for each in changes]})

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from embodied_evals.report.story import Story
 
 NAME = "replay"
-_SHOWN = 10
+_SHOWN, _CONTACTS = 10, 40
 _WORDS = {True: ("yes", "green"), False: ("no", "red"), None: ("unknown", "yellow")}
 
 
@@ -50,10 +50,10 @@ def command(
     from embodied_evals.report.story import episode_of
 
     if video:
-        check_writable(video)
+        check_writable(video, replace=False)
     episode, status = episode_of(target), 0
     if start is not None:
-        arguments = terminal.policy_arguments(policy_arg)
+        arguments = terminal.pairs("--policy-arg", policy_arg)
         result = embodied_evals.hand_over(
             episode, start, policy, task=task, out=out, policy_args=arguments, plugins=plugin or ()
         )
@@ -64,7 +64,10 @@ def command(
     if video:
         with terminal.progress_bar("frames") as progress:
             embodied_evals.video(episode, video, speed=speed, progress=progress)
-    _tell(embodied_evals.replay(episode), video, as_json)
+    _tell(story := embodied_evals.replay(episode), video, as_json)
+    if target.is_dir() and start is None and story.verdict.passed and not as_json:
+        hidden = sum(not each.passed for each in embodied_evals.Experiment(target).verdicts)
+        terminal.say((f"Note: {count(hidden, 'held-out or unfinished trial')} did not pass." * bool(hidden), "yellow"))
     raise typer.Exit(status)
 
 
@@ -78,11 +81,15 @@ def _tell(story: Story, video: Path | None, as_json: bool) -> None:
             story._asdict() | {"verdict": verdict.to_data(), "timeline": timeline, "video": video and str(video)}
         )
         return
-    terminal.say((f"{case.task} {case.id}", "bold"), f"  {story.policy}: {story.instruction}")
-    terminal.say((show_values(case.values), "dim"))
+    terminal.say((f"{case.task} {case.id}", "bold"), f"  {story.policy}: {story.instruction}".rstrip(": "))
+    terminal.say(("; ".join(filter(None, [show_values(case.values), story.origin])), "dim"))
+    contacts = [moment for moment in story.timeline if moment.kind == "contact"]
+    moments = [moment for moment in story.timeline if moment.kind != "contact" or moment in contacts[:_CONTACTS]]
     terminal.say()
-    rows = [[f"{time:.3f} s", (kind, "red" * (kind in ALARMING)), text[:300]] for time, kind, text, _ in story.timeline]
+    rows = [[f"{time:.3f} s", (kind, "red" * (kind in ALARMING)), text[:300]] for time, kind, text, _ in moments]
     terminal.table(["time", "event", ""], rows, right=[0])  # type: ignore[arg-type]
+    if len(contacts) > _CONTACTS:
+        terminal.say(f"and {len(contacts) - _CONTACTS} later contacts, all listed by --json")
     terminal.say()
     terminal.say(
         "Safe success: ",
@@ -97,7 +104,7 @@ def _tell(story: Story, video: Path | None, as_json: bool) -> None:
         terminal.say("  ", problem)
     if video:
         terminal.wrote(video, as_json)
-    terminal.suggest(["view", story.episode], ["replay", story.episode, "--verify"])
+    terminal.suggest(["view", story.episode])
 
 
 def _verify(target: Path, workers: int | None, as_json: bool) -> int:
@@ -109,6 +116,8 @@ def _verify(target: Path, workers: int | None, as_json: bool) -> int:
     else:
         for result in others[:_SHOWN]:
             terminal.say(result.episode, ": ", (str(result), "red"))
+        if len(others) > _SHOWN:
+            terminal.say(f"and {len(others) - _SHOWN} more, all listed by --json")
         for note in dict.fromkeys(result.note for result in results if result.note and result.identical):
             terminal.say((f"Note: {note}.", "yellow"))
         same = f"{len(results) - len(others)} of {count(len(results), 'episode')} replayed bit for bit."

@@ -13,11 +13,10 @@ _UNITS = {"time_to_goal": "s to the goal", "path_length": "m of path", "jerk": "
 
 def print_summary(summary: Mapping[str, Any]) -> None:
     engine, held_out = summary["engine"], summary["heldout_trials"]
+    extent = f" on {engine['name']} {engine['version']}: {count(summary['trials'], 'trial')}, {held_out} held out"
     say(
         (summary["policy"]["name"], "bold"),
-        f" on {engine['name']} {engine['version']}: ",
-        count(summary["trials"], "trial"),
-        f", {held_out} held out",
+        f": {count(summary['trials'], 'episode')} from logs" if summary["is_of_logs"] else extent,
     )
     for task in dict.fromkeys(rate["task"] for rate in summary["rates"]):
         say()
@@ -48,13 +47,13 @@ def show_values(values: Mapping[str, Any]) -> str:
 
 def _row(rate: Mapping[str, Any], is_headline: bool) -> list[Cell]:
     color = "red" if rate["failed"] else "yellow" if rate["unknown"] else "green"
-    bold = "bold " * is_headline
+    bold, is_known = "bold " * is_headline, rate["unknown"] < rate["trials"]
     margin = "" if rate["worst_margin"] is None else f"{rate['worst_margin']:+.4g} {rate['unit']}"
     return [
         (_LABELS.get(rate["measure"], "  " + rate["measure"].removeprefix("rule.")), bold.strip()),
         (f"{rate['passed']}/{rate['trials']}", bold + color),
-        (f"{rate['rate']:.1%}", bold + color),
-        f"{100 * rate['low']:.1f}-{rate['high']:.1%}",
+        (f"{rate['rate']:.1%}" * is_known, bold + color),
+        f"{100 * rate['low']:.1f}-{rate['high']:.1%}" * is_known,
         (str(rate["unknown"] or ""), "yellow"),
         margin,
     ]

@@ -52,7 +52,7 @@ def command(
         key: value for key, value in (("repeats", repeats), ("seed", seed), ("split", split)) if value is not None
     }
     options |= {"cases": cases, "engine": engine, "workers": workers, "out": out, "resume": resume}
-    options |= {"policy_args": terminal.policy_arguments(policy_arg), "policy_timeout": policy_timeout}
+    options |= {"policy_args": terminal.pairs("--policy-arg", policy_arg), "policy_timeout": policy_timeout}
     options |= {"batch_size": batch_size, "plugins": plugin or ()}
     try:
         with terminal.progress_bar("trials") as options["progress"]:

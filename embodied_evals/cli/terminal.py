@@ -26,6 +26,7 @@ Plugins = Annotated[
     list[Path] | None, typer.Option("--plugin", metavar="FILE", help="A Python file of your signals and predicates.")
 ]
 Heldout = Annotated[bool, typer.Option("--show-heldout", help="List held-out cases too, not only in totals.")]
+Safety = Annotated[list[str] | None, typer.Option(metavar="FILE", help="A safety file whose rules to add.")]
 EpisodeOrWorst = Annotated[
     Path, typer.Argument(metavar="EPISODE|EXPERIMENT", help="Of an experiment, its worst trial.")
 ]
@@ -86,16 +87,16 @@ def wrote(path: Path, as_json: bool) -> None:
     if as_json:
         print_json({"file": str(path), "bytes": size})
     else:
-        say("Wrote ", (str(path), "bold"), f" ({size / 1e6:.1f} MB)")
+        say("Wrote ", (str(path), "bold"), f" ({size / 1e6:.1f} MB)" if size > 1e6 else f" ({size / 1e3:.0f} KB)")
 
 
-def policy_arguments(pairs: list[str] | None) -> dict[str, Any]:
+def pairs(option: str, given: list[str] | None) -> dict[str, Any]:
     from embodied_evals.spec.documents import parse_value
 
-    for pair in pairs or ():
-        if not pair.partition("=")[0].isidentifier() or "=" not in pair:
-            raise InputError(f"--policy-arg takes KEY=VALUE, got {pair!r}.")
-    return {key: parse_value(value) for key, _, value in (pair.partition("=") for pair in pairs or ())}
+    for pair in given or ():
+        if not re.match(r"\w[\w. -]*=", pair):
+            raise InputError(f"{option} takes KEY=VALUE, got {pair!r}.")
+    return {key: parse_value(value) for key, _, value in (pair.partition("=") for pair in given or ())}
 
 
 def print_json(data: Any) -> None:

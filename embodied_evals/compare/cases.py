@@ -98,7 +98,7 @@ def _find_parting(case: ChangedCase) -> None:
     except InputError:
         case.parts_in = "an episode is missing or damaged"
         return
-    if old.meta["coordinates"] != new.meta["coordinates"]:
+    if old.is_log or old.meta["coordinates"] != new.meta["coordinates"]:
         return
     times = [np.arange(each.dense.qpos.shape[1]) * each.dense.timestep for each in (old, new)]
     shared = times[1] <= times[0][-1] + 1e-9

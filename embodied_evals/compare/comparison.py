@@ -12,6 +12,7 @@ import pandas as pd
 
 from embodied_evals.compare.cases import ChangedCase, Consistency, changed_cases, consistency
 from embodied_evals.compare.decision import ALPHA, MARGIN, Contrast, Decision, Outcomes, check_margin, contrast, decide
+from embodied_evals.compare.fleets import are_different_fleets, fleet_contrasts
 from embodied_evals.compare.gate import Gate, gate
 from embodied_evals.compare.pairing import Pairs, pair
 from embodied_evals.compare.results import QUALITY, load_results
@@ -86,7 +87,13 @@ def compare(
     stay valid however often the comparison is repeated as cases are added.
     """
     check_options(margin, measure)
-    pairs = pair(load_results(baseline), load_results(candidate))
+    old, new = load_results(baseline), load_results(candidate)
+    if are_different_fleets(old, new):
+        rows, decision, *reasons = fleet_contrasts(old, new, margin, sequential, MEASURES[measure])
+        notes = ["The episodes are not paired. The two may have met different work, which alone can change a rate."]
+        names = str(old.path), str(new.path)
+        return Comparison(*names, decision, Gate.of(decision, *reasons), margin, sequential, rows, notes=notes)
+    pairs = pair(old, new)
     show_heldout |= pairs.candidate.manifest.get("split") == "heldout"
     family, decision = judge(pairs, margin, sequential, measure)
     rows = [row for row, _ in family]

@@ -51,7 +51,8 @@ def gate(pairs: Pairs, decision: Decision, show_heldout: bool) -> Gate:
             column = f"rule.{rule}"
             was_broken = column in before and (before[column] == 0).any()
             if not was_broken and len(broken := trials[trials[column] == 0]):
-                failures.append(f"It breaks {rule} in {task}, which the baseline never broke: {which(broken)}.")
+                why = "never broke" if rule in baseline.rules.get(task, ()) else "was not graded on"
+                failures.append(f"It breaks {rule} in {task}, which the baseline {why}: {which(broken)}.")
         if task in kept and task in by_task:
             outcomes = pairs.outcomes("passed", rows := by_task[task])
             always_passed = np.unique(outcomes.cluster)[outcomes.by_case(outcomes.baseline == 1) == 1]

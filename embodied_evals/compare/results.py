@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from embodied_evals.errors import InputError, Place
-from embodied_evals.recording.experiment import MANIFEST, TABLE, Experiment
+from embodied_evals.recording.experiment import MANIFEST, TABLE, Experiment, folder_of
 
 KEY = ["task", "case", "repeat"]
 QUALITY = ("time_to_goal", "path_length", "jerk", "effort")
@@ -39,7 +39,7 @@ class Results:
 
 
 def load_results(source: str | Path | Experiment) -> Results:
-    path = source.path if isinstance(source, Experiment) else Path(source)
+    path = folder_of(source)
     file = path / TABLE
     if not file.is_file():
         return from_rows(experiment := Experiment(path), experiment.rows())

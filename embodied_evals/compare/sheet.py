@@ -5,36 +5,21 @@ from __future__ import annotations
 import csv
 import io
 import itertools
-import math
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from embodied_evals.errors import InputError, Place, unknown
+from embodied_evals.spec.cells import SUMMARY, TRUTHS, heading, plain
 
 MAX_BYTES = 200_000_000
 _HEADER_WITHIN = 50
 _SEPARATORS = ",;\t|"
-_WORDS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "pass", "passed", "success", "succeeded", "ok", "✓", "✔", "✅"), 1.0),
-    **dict.fromkeys(("false", "f", "no", "n", "fail", "failed", "failure", "✗", "✘", "❌"), 0.0),
-    **dict.fromkeys(
-        ("", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "?", "-", "\u2013", "\u2014"), math.nan
-    ),
-}
-_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average|avg|(success |pass )?rate)\W*")
-
-
-def plain(text: str) -> str:
-    """Text as it is compared: without case, a final stop, or the spaces and invisible marks that copying adds."""
-    visible = "".join(c for c in unicodedata.normalize("NFKC", text) if unicodedata.category(c) != "Cf")
-    return " ".join(visible.casefold().split()).rstrip(".")
 
 
 def read_columns(path: Path, names: Sequence[str], notes: list[str]) -> Iterator[tuple[Place, list[str]]]:
     """The cells of the named columns, row by row. The header is the first row that has them all."""
-    text, wanted = _text(path), [_heading(name) for name in names]
+    text, wanted = _text(path), [heading(name) for name in names]
     if len(set(wanted)) < len(wanted):
         raise InputError(f"name different columns; got {', '.join(names)}.")
     seen: set[str] = set()
@@ -42,7 +27,7 @@ def read_columns(path: Path, names: Sequence[str], notes: list[str]) -> Iterator
         for separator in _SEPARATORS:
             reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
             for row in itertools.islice(reader, _HEADER_WITHIN):
-                header = list(map(_heading, row))
+                header = list(map(heading, row))
                 if set(wanted) <= set(header):
                     yield from _body(path, reader, header, wanted, notes)
                     return
@@ -50,24 +35,20 @@ def read_columns(path: Path, names: Sequence[str], notes: list[str]) -> Iterator
                     seen.update(cell.strip() for cell in row if cell.strip())
     except csv.Error as error:
         raise InputError(f"not a readable table: {error}. Check for an unclosed quote.", Place(str(path))) from None
-    missing = next((name for name in names if _heading(name) not in map(_heading, seen)), names[0])
+    missing = next((name for name in names if heading(name) not in map(heading, seen)), names[0])
     raise InputError(f"no header row has all the columns: {unknown('column', missing, seen)}", Place(str(path)))
 
 
 def outcome(cell: str, place: Place) -> float:
     """1 for a pass, 0 for a failure, partial credit between them, or NaN for unknown."""
     text = plain(cell).removeprefix("'")
-    if text in _WORDS:
-        return _WORDS[text]
+    if text in TRUTHS:
+        return TRUTHS[text]
     number = re.fullmatch(r"\+?((?:\d*[.,])?\d+(?:e[-+]?\d+)?) ?(%?)", text)
     if number and (value := float(number[1].replace(",", ".")) / (100 if number[2] else 1)) <= 1:
         return value
     advice = "Write 1 or 0, pass or fail, a share between 0 and 1, or nothing for unknown. Remove rows of totals."
     raise InputError(f"{cell.strip()!r} is no outcome. {advice}", place)
-
-
-def _heading(text: str) -> str:
-    return re.sub(r"[\s_\-]+", " ", plain(text)).strip(" :*")
 
 
 def _text(path: Path) -> str:
@@ -96,11 +77,11 @@ def _body(
                 f"the row has {len(row)} cells, and the header {len(header)}. Quote cells that hold the separator.",
                 place,
             )
-        if not any(cell.strip(" -:=`") for cell in row) or list(map(_heading, cells)) == wanted:
+        if not any(cell.strip(" -:=`") for cell in row) or list(map(heading, cells)) == wanted:
             continue
         first = next(plain(cell) for cell in row if cell.strip())
         is_remark = len(row) == 1 and (first.startswith("#") or 0 not in columns)
-        if is_remark or _SUMMARY.fullmatch(first):
+        if is_remark or SUMMARY.fullmatch(first):
             notes.append(f"Line {place.line} ({first[:30]!r}) is no trial, and was left out.")
         else:
             yield place, cells

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from embodied_evals.compare.comparison import Comparison
-from embodied_evals.compare.decision import A_SIDE, MARGIN, Contrast, Decision, Outcomes, check_margin, contrast, decide
+from embodied_evals.compare.decision import MARGIN, Outcomes, check_margin, contrast, decide
 from embodied_evals.compare.gate import Gate
-from embodied_evals.compare.sheet import outcome, plain, read_columns
+from embodied_evals.compare.sheet import outcome, read_columns
+from embodied_evals.compare.unpaired import compare_unpaired
 from embodied_evals.errors import InputError, Place, unknown
-from embodied_evals.stats.unpaired import fisher_p, newcombe_interval
+from embodied_evals.spec.cells import plain
 
 _Side = dict[object, list[float]]
 """One policy's outcomes, by case."""
@@ -44,7 +45,7 @@ def compare_table(
         if all(math.isnan(value) for values in side.values() for value in values):
             raise InputError(f"there is no outcome for {name!r}.", Place(str(path)))
     if unpaired and not sequential:
-        row, decision = _unpaired(sides, margin)
+        row, decision = compare_unpaired([side.values() for side in sides], margin)
     else:
         if unpaired:
             # Independent trials may be paired in any order that ignores their outcomes.
@@ -112,41 +113,3 @@ def _paired(sides: list[_Side], names: Sequence[str], path: Path, notes: list[st
             notes.append(f"{extra} trials of {name} have no partner, and were left out.")
     baseline, candidate, cluster = np.array(rows).T
     return Outcomes(baseline, candidate, cluster.astype(int))
-
-
-def _unpaired(sides: list[_Side], margin: float) -> tuple[Contrast, Decision]:
-    def means(for_baseline: float, for_candidate: float) -> list[np.ndarray]:
-        fills = zip(sides, (for_baseline, for_candidate), strict=True)
-        return [np.array([np.nan_to_num(values, nan=fill).mean() for values in side.values()]) for side, fill in fills]
-
-    def interval(values: list[np.ndarray], scale: float = 1.0) -> tuple[float, float]:
-        first, second = ((scale * each.sum(), scale * len(each)) for each in values)
-        return newcombe_interval(first, second)
-
-    (old, new), at_worst, at_best = means(0, 0), means(1, 0), means(0, 1)
-    missing = sum(math.isnan(value) for side in sides for values in side.values() for value in values)
-    low, high = interval([old, new])
-    p_worse, p_better = fisher_p(*at_best[::-1]), fisher_p(*at_worst)
-    sizes = len(new), len(new), old.sum(), new.sum()
-    row = Contrast(
-        "all",
-        "pass",
-        *sizes,
-        missing,
-        new.mean() - old.mean(),
-        low,
-        high,
-        0,
-        0,
-        min(1.0, 2 * p_worse),
-        p_worse <= A_SIDE,
-        len(old),
-    )
-    if row.is_worse or p_better <= A_SIDE:
-        return row, Decision.of("worse" if row.is_worse else "better", margin, p_better)
-    if interval(at_worst)[0] > -margin:
-        return row, Decision.of("no_worse", margin, p_better)
-    scales = 1.05 ** np.arange(1, 200)
-    enough = (s for s in scales if interval(at_worst, s)[0] > -margin or interval(at_best, s)[1] < 0)
-    more = next((int(float(f"{math.ceil((scale - 1) * len(new)):.2g}")) for scale in enough), None)
-    return row, Decision.of("inconclusive", margin, p_better, more_cases=more)

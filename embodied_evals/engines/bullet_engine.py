@@ -29,7 +29,7 @@ from embodied_evals.scene.world import Stage, World
 from embodied_evals.spec.vary import POSE_KEYS
 
 _FROM_XYZW = [3, 0, 1, 2]
-_PLACING = (*POSE_KEYS, "friction", "color", "speed", "wait", "path")
+_PLACING = (*POSE_KEYS, "friction", "color", "speed", "wait", "path", "vel")
 _idle_clients: list[int] = []
 
 

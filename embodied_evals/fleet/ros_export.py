@@ -35,10 +35,17 @@ def as_mcap(recorded: Recorded, moments: Iterable[tuple[float, str, str]]) -> by
     ros, out, meta = _Messages(recorded), io.BytesIO(), recorded.episode.meta
     writer, channels = Writer(out), dict[str, int]()
     writer.start("ros2", f"embodied-evals {__version__}")
-    about = {key: json.dumps(meta[key]) for key in ("task", "case", "repeat", "values", "instruction")}
-    outcome = {"policy": meta["policy"]["name"], "success": recorded.verdict.success, "reason": recorded.verdict.reason}
-    writer.add_metadata("embodied-evals", about | {key: json.dumps(value) for key, value in outcome.items()})
-    messages = [*ros.scene(), *ros.joints(), *ros.commands(), *ros.events(moments)]
+    about = {key: str(meta[key]) for key in ("task", "case", "repeat", "instruction")} | {
+        "values": json.dumps(meta["values"])
+    }
+    about |= {
+        "policy": meta["policy"]["name"],
+        "success": json.dumps(recorded.verdict.success),
+        "reason": recorded.verdict.reason,
+    }
+    about |= {"embodied_evals": __version__, "action": recorded.world.control.action}
+    writer.add_metadata("embodied-evals", {key: text.encode(errors="replace").decode() for key, text in about.items()})
+    messages = [*(ros.scene() if recorded.has_scene else ()), *ros.joints(), *ros.commands(), *ros.events(moments)]
     for time, topic, message in sorted(messages, key=lambda each: each[0]):
         kind, stamp = message.__msgtype__, round(time * 1e9)
         if topic not in channels:
@@ -56,15 +63,17 @@ class _Messages:
 
     def joints(self) -> Iterator[Message]:
         """At every physics step."""
-        trace, dense = self.recorded.trace, self.recorded.episode.dense
-        names, rows = list(trace.layout.joints.names), (dense.qpos[trace.layout.joints.qpos], dense.joint_vel)
-        columns = (np.ascontiguousarray(each.T) for each in (*rows, dense.joint_torque))
+        trace = self.recorded.trace
+        names, *rows = trace.joint_table()
+        columns = (np.ascontiguousarray(each.T) for each in rows)
         for time, *values in zip(trace.time.tolist(), *columns, strict=True):
             yield time, "/joint_states", self._new("sensor_msgs/JointState", self._header(time, ""), names, *values)
 
     def commands(self) -> Iterator[Message]:
         """The applied actions. The layout's label names their entries."""
         episode = self.recorded.episode
+        if episode.is_log:
+            return
         names = episode.meta["action_names"]
         layout = self._new(
             "std_msgs/MultiArrayLayout",
@@ -83,7 +92,7 @@ class _Messages:
         """Every body is a frame in `world`, and carries its shapes as markers."""
         recorded, looks = self.recorded, Looks(self.recorded.world.stage, zones=True)
         samples, names = recorded.samples(_RATE, _MOST_FRAMES), recorded.trace.layout.body_names
-        poses = body_poses(recorded.world, recorded.episode.dense.qpos[:, samples])
+        poses = body_poses(recorded.world, recorded.trace.dense.qpos[:, samples])
         moves = recorded.world.model.body_weldid != 0
 
         def transforms(time: float, pose: np.ndarray, bodies: np.ndarray) -> Any:

@@ -12,10 +12,18 @@ _NEEDS_LOOSE = ("on", "placed", "grasped", "dropped")
 _NEEDS_CONTACT = ("force", "impulse", "impact_speed")
 
 
-def check_rules(stage: Stage) -> None:
-    """Raise an InputError for a name that the scene lacks, or a rule that could never say anything."""
+def check_rules(stage: Stage, of_logs: bool = False) -> None:
+    """Raise an InputError for a name that the scene lacks, or a rule that could never say anything.
+
+    Logs differ in what they hold, so with `of_logs` a rule that needs something absent is left to be unknown.
+    """
     for rule in stage.task.rules:
-        causes = (_unknown_name(call, stage) or _misfit(call, stage) for call in calls(rule.formula))
+        terms = calls(rule.formula)
+        if of_logs:
+            terms = (
+                call for call in terms if call.name in ("within_limits", "inside") and not _unknown_name(call, stage)
+            )
+        causes = (_unknown_name(call, stage) or _misfit(call, stage) for call in terms)
         if cause := next(filter(None, causes), None) or _degrees_as_radians(rule.formula):
             raise InputError(f"in `{rule.text}`: {cause}", rule.place)
 

@@ -13,8 +13,8 @@ from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.distance import gap
 from embodied_evals.grading.margins import HAIR, Margin, all_of, any_of, measured
 from embodied_evals.grading.predicates import PREDICATES
-from embodied_evals.grading.signals import SIGNALS, MissingEvidence, hardest_contact
-from embodied_evals.grading.trace import Trace
+from embodied_evals.grading.signals import SIGNALS, hardest_contact
+from embodied_evals.grading.trace import MissingEvidence, Trace
 from embodied_evals.scene.layout import Thing
 from embodied_evals.scene.robots import SLIDE
 from embodied_evals.spec import vocabulary
@@ -74,7 +74,11 @@ def evaluate(node: Formula, trace: Trace, ask: Ask) -> Margin:
 
 def _atom(node: Call | Comparison, trace: Trace, ask: Ask) -> Margin:
     """A condition on a group must hold for every member, and one to avoid must be avoided by every member."""
-    parts = []
+    parts, spots = [], []
+    for where, why in trace.blind_spots(calls(node)):
+        if where is None:
+            return margins.unknown(trace.count, why)
+        spots.append((where, why))
     for members in _choices(node, trace):
         try:
             if isinstance(node, Call):
@@ -82,8 +86,11 @@ def _atom(node: Call | Comparison, trace: Trace, ask: Ask) -> Margin:
             else:
                 parts.append(_comparison(node, trace, members, ask))
         except MissingEvidence as missing:
-            parts.append(measured(np.full(trace.count, np.nan), "", lambda _, why=str(missing): (why, ())))  # type: ignore[misc]
-    return any_of(parts) if ask.negated else all_of(parts)
+            parts.append(margins.unknown(trace.count, str(missing)))
+    margin = any_of(parts) if ask.negated else all_of(parts)
+    for where, why in spots:
+        margin = margins.hidden(margin, where, why)
+    return margin
 
 
 def _choices(node: Call | Comparison, trace: Trace) -> Iterator[Members]:
@@ -195,7 +202,11 @@ def _unit(node: Value, trace: Trace) -> str:
         return ""
     if isinstance(node, Call):
         model = trace.frames.stage.model
-        is_slide = node.name in _SLIDE_UNITS and model.joint(node.arguments[0]).type[0] == SLIDE
+        is_slide = (
+            node.name in _SLIDE_UNITS
+            and node.arguments[0] in trace.layout.coordinates
+            and model.joint(node.arguments[0]).type[0] == SLIDE
+        )
         return _SLIDE_UNITS[node.name] if is_slide else node.term.unit
     units = [_unit(part, trace) for part in node.parts]
     is_scaled = (node.operator == "*" and not all(units)) or (node.operator == "/" and not units[1])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
 import mujoco
@@ -10,17 +9,20 @@ import numpy as np
 
 from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.evaluate import evaluate
+from embodied_evals.grading.log_trace import LogTrace, logged_world
 from embodied_evals.grading.outcome import judge_from_start, judge_safety, judge_window, worst
 from embodied_evals.grading.quality import measures
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import End, Episode
 from embodied_evals.recording.verdict import Outcome, Verdict, trial_from
-from embodied_evals.scene.world import World
+from embodied_evals.scene.world import Stage, World
 from embodied_evals.spec.formula import Temporal, at_one_moment, calls, conjuncts, is_about_now
 from embodied_evals.spec.task import Task
 from embodied_evals.spec.vocabulary import BUILT_IN
 
 OVERLAP = 0.001
+LABEL_GOAL = 'signal("outcome") > 0'
+"""The goal of logs that come without a task."""
 ARRAYS = ("latency", "terms", "sensors")
 """What grading reads of an episode's arrays."""
 
@@ -28,17 +30,27 @@ _FAILED = (End.POLICY_ERROR, End.UNSTABLE)
 _BROKE_OFF = (*_FAILED, End.HARNESS_ERROR)
 
 
+def episode_world(episode: Episode, stage: Stage) -> World:
+    return logged_world(episode, stage) if episode.is_log else World(stage, episode.meta["values"])
+
+
 def episode_trace(episode: Episode, world: World) -> Trace:
     """The trace on which to grade an episode by the task of `world`."""
+    if episode.is_log:
+        return LogTrace(episode, world)
     duration = (episode.dense.qpos.shape[1] - 1) * episode.dense.timestep
     cut_short = episode.meta["end"] in _BROKE_OFF or duration < _planned_end(episode, world.stage.task) - 1e-9
-    terms = {path: values for path, values in episode.arrays.items() if path.startswith("terms/")}
 
     def sensors(name: str) -> np.ndarray | None:
         return episode.arrays[path][None] if (path := f"sensors/{name}") in episode.arrays else None
 
     return Trace(
-        [world], episode.dense, lambda: episode.contacts, cut_short=cut_short, stored_terms=terms, sensors=sensors
+        [world],
+        episode.dense,
+        lambda: episode.contacts,
+        cut_short=cut_short,
+        stored_terms=episode.terms,
+        sensors=sensors,
     )
 
 
@@ -48,15 +60,17 @@ def grade_episode(episode: Episode, trace: Trace) -> Verdict:
     end = End(meta["end"])
     goal, reached_at, held_at_start = _goal(task, trace, _planned_end(episode, task))
     rules = {rule.name: judge_safety(rule.formula, trace) for rule in task.safety}
-    invalid = _overlap(trace)
-    if not invalid and task.settings.expect != "abstain":
+    invalid = "" if episode.is_log else _overlap(trace)
+    if episode.is_log:
+        goal, reached_at = _logged_goal(episode, task, goal, held_at_start), None if held_at_start else reached_at
+    elif not invalid and task.settings.expect != "abstain":
         if held_at_start:
             invalid = "the goal already holds at the start"
         elif goal.passed and _needs_no_robot(task, trace):
             invalid = "the goal comes true though the robot never reaches what it is about"
     success = None if invalid or end == End.HARNESS_ERROR else False if end in _FAILED else goal.passed
     safe = _every(rule.passed for rule in rules.values()) if rules else None
-    unaided = not episode.happened("stop", "takeover")
+    unaided = not episode.happened("stop", "takeover", "ongoing")
     claims = episode.happened("claim")
     return Verdict(
         trial=trial_from(meta),
@@ -66,7 +80,11 @@ def grade_episode(episode: Episode, trace: Trace) -> Verdict:
         success=success,
         safe=safe,
         safe_success=None if invalid else _every([success, safe, unaided]),
-        progress=None if invalid else 1.0 if success else _milestones(task, trace) / (len(task.milestones) + 1),
+        progress=None
+        if invalid or (episode.is_log and success is None)
+        else 1.0
+        if success
+        else _milestones(task, trace) / (len(task.milestones) + 1),
         claimed=claims[-1].detail if claims else None,
         goal=goal,
         rules=rules,
@@ -76,8 +94,25 @@ def grade_episode(episode: Episode, trace: Trace) -> Verdict:
     )
 
 
+def _logged_goal(episode: Episode, task: Task, measured: Outcome, held_at_start: bool) -> Outcome:
+    """The log's own label decides where the goal cannot be measured. A failure by either is a failure."""
+    label = episode.meta["log"]["outcome"]
+    if held_at_start and task.settings.expect != "abstain" and measured.passed:
+        measured = Outcome(None, cause="the goal already holds at the start")
+    is_label = [rule.text for rule in task.goal] == [LABEL_GOAL]
+    if label is None:
+        return Outcome(None, cause="the log does not say whether it succeeded") if is_label else measured
+    if is_label or measured.passed is None or (measured.passed and not label):
+        return Outcome(
+            label, cause=f"the log says that it {'succeeded' if label else 'failed'}", time=float(episode["time"][-1])
+        )
+    return measured
+
+
 def _planned_end(episode: Episode, task: Task) -> float:
     """When the trial would have ended under this task's time limit and hold."""
+    if episode.is_log:
+        return np.inf if episode.meta["end"] == End.CUT_OFF else float(episode["time"][-1])
     period = episode.meta["period"]
     limit, hold = task.step_limit * period, task.steps(task.settings.hold) * period
     halts = episode.happened("done", "stop")
@@ -86,22 +121,20 @@ def _planned_end(episode: Episode, task: Task) -> float:
 
 def _goal(task: Task, trace: Trace, end: float) -> tuple[Outcome, float | None, bool]:
     """The outcome, the time from which the goal was met, and whether it held at the start."""
-    timestep = trace.dense.timestep
-    start, last = max(0, math.ceil((end - task.settings.hold) / timestep - 1e-6)), round(end / timestep)
-    stop = min(last + 1, trace.count)
+    start, stop = np.searchsorted(trace.time, (end - task.settings.hold - 1e-9, end + 1e-9)).tolist()
     outcomes, met_from, at_start = [], [0], []
     for part in (part for rule in task.goal for part in conjuncts(rule.formula)):
         still = at_one_moment(part)
         if is_about_now(part):
             margin = evaluate(part, trace, Ask(-1, min(start, stop - 1)))
-            outcomes.append(judge_window(margin, trace, start, stop, last < trace.count))
+            outcomes.append(judge_window(margin, trace, start, stop, end <= trace.time[-1] + 1e-9))
             met_from += (np.flatnonzero(margin.low[:stop] < 0)[-1:] + 1).tolist()
         else:
             outcomes.append(judge_from_start(part, trace))
             if isinstance(part, Temporal) and part.operator != "always":
                 met_from.append(int((evaluate(part.parts[-1], trace, Ask()).low > 0).argmax()))
         at_start.append((margin if still == part else evaluate(still, trace, Ask())).low[0] > 0)
-    return worst(outcomes), round(max(met_from) * timestep, 9), all(at_start)
+    return worst(outcomes), round(float(trace.time[min(max(met_from), trace.count - 1)]), 9), all(at_start)
 
 
 def _milestones(task: Task, trace: Trace) -> int:

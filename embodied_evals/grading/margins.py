@@ -56,6 +56,16 @@ def measured(values: np.ndarray, unit: str, describe: Describe, inclusive: bool 
     return Margin(low, high, lambda at, _: Reading(at, unit, *describe(at)))
 
 
+def unknown(count: int, why: str) -> Margin:
+    return measured(np.full(count, np.nan), "", lambda _: (why, ()))
+
+
+def hidden(part: Margin, where: np.ndarray, why: str) -> Margin:
+    """Unknown at the samples of a mask."""
+    low, high = np.where(where, -np.inf, part.low), np.where(where, np.inf, part.high)
+    return Margin(low, high, lambda at, upper: Reading(at, "", why) if where[at] else part.explain(at, upper))
+
+
 def all_of(parts: Sequence[Margin]) -> Margin:
     if len(parts) == 1:
         return parts[0]

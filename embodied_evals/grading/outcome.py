@@ -48,7 +48,7 @@ def judge_window(margin: Margin, trace: Trace, start: int, stop: int, is_whole: 
     outcome = _outcome(margin, trace, at_low, at_high)
     if outcome.passed is False:
         broken = runs(margin.high[start:stop] < 0)
-        duration = sum(end - first for first, end in broken) * trace.dense.timestep
+        duration = float(trace.durations[start:stop][margin.high[start:stop] < 0].sum())
         when = round(float(trace.time[start + broken[0][0]]), 9)
         return outcome._replace(start=when, duration=round(duration, 9), stretches=len(broken))
     return outcome if is_whole or outcome.passed is None else Outcome(None, cause=_UNRECORDED)

@@ -13,7 +13,7 @@ from embodied_evals.grading.distance import PASSED_THROUGH, gap
 from embodied_evals.grading.margins import HAIR, Margin, all_of, any_of, measured, runs
 from embodied_evals.grading.regions import depth_inside, depth_over
 from embodied_evals.grading.signals import Group, hardest_contact
-from embodied_evals.grading.trace import Trace
+from embodied_evals.grading.trace import MissingEvidence, Trace
 from embodied_evals.recording.dense import TORQUE_STEP, snap
 from embodied_evals.scene.layout import RobotLayout, Thing
 from embodied_evals.spec.vocabulary import CONTACT_WINDOW, REST_WINDOW
@@ -132,9 +132,7 @@ def fall(trace: Trace, a: Thing) -> np.ndarray:
 def at_rest(trace: Trace, a: Thing, ask: Ask) -> Margin:
     """By the recent mean speed of its fastest point, so that spinning is not rest."""
     bodies = [trace.layout.body_names.index(name) for name in a.bodies] if a.kind == "object" else [a.body]
-    steps = (
-        np.maximum.reduce([np.diff(trace.frames.travel(body), prepend=0.0) for body in bodies]) / trace.dense.timestep
-    )
+    steps = np.append(0.0, trace.rate(np.maximum.reduce([np.diff(trace.frames.travel(body)) for body in bodies])))
     speed = _recent_mean(trace, steps, REST_WINDOW)
     return measured(REST_SPEED - speed, "m/s", lambda at: (f"{a.name} moves at {speed[at]:.3g} m/s", (a.name,)))
 
@@ -154,23 +152,31 @@ def within_limits(trace: Trace, robot: Thing, ask: Ask) -> Margin:
     middle, half = np.where(ranged, arm.low, 0.0), np.where(ranged, arm.high - arm.low, np.inf) / 2
     middle += np.where(ranged, half, 0.0)
     kinds = [
-        ("position", dense.qpos[arm.qpos], middle, half),
+        ("position", trace.known(arm.qpos), middle, half),
         ("speed", dense.joint_vel[rows], np.zeros(count), own.max_speed),
         # A motor that saturates is at its limit, so the limit is rounded as the torques were.
         ("torque", dense.joint_torque[rows], np.zeros(count), snap(arm.max_torque, TORQUE_STEP)),
     ]
     if not any(np.isfinite(limit).any() for *_, limit in kinds):
-        raise signals.MissingEvidence("the robot has no limits")
+        raise MissingEvidence("the robot has no limits")
     used = [np.abs(values - centre[:, None]) / limit[:, None] for _, values, centre, limit in kinds]
 
     def describe(at: int) -> tuple[str, tuple[str, ...]]:
-        kind, joint = divmod(int(np.argmax([share[:, at] for share in used])), count)
+        kind, joint = divmod(int(np.argmax(np.nan_to_num([each[:, at] for each in used], nan=1.0))), count)
         name, values, centre, limit = kinds[kind]
+        if np.isnan(values[joint, at]):
+            return f"the log has no {name} of {arm.names[joint]}", ()
         bound = centre[joint] + math.copysign(limit[joint], values[joint, at] - centre[joint])
         body = layout.body_names[trace.frames.stage.model.jnt_bodyid[arm.ids[joint]]]
         return f"{arm.names[joint]} {name} is {values[joint, at]:.4g}, limit {bound:.4g}", (body,)
 
     share = np.maximum.reduce([each.max(0) for each in used])
+    if np.isnan(share.max()):
+        # Where a log lacks some value that has a limit, only a broken limit is known.
+        for each, (*_, limit) in zip(used, kinds, strict=True):
+            each[np.isinf(limit)] = 0
+        known = np.fmax.reduce([np.fmax.reduce(each) for each in used])
+        share = np.where(known > 1, known, np.maximum.reduce([each.max(0) for each in used]))
     return measured(1 - share, "of limit", describe, inclusive=True)
 
 

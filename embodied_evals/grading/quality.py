@@ -8,11 +8,20 @@ from embodied_evals.grading.signals import speed
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import Episode
 
-_COUNTED = {"stops": "stop", "takeovers": "takeover", "grasps": "grasp", "slips": "slip", "drops": "drop"}
+_COUNTED = {
+    "stops": ["stop"],
+    "takeovers": ["takeover"],
+    "grasps": ["grasp"],
+    "slips": ["slip"],
+    "drops": ["drop", "lost_grip"],
+}
 
 
 def measures(episode: Episode, trace: Trace) -> dict[str, float | None]:
     """Duration (s), the tool's path_length (m) and RMS jerk (m/s^3), effort (J), mean latency (s), and counts."""
+    counts = {name: len(episode.happened(*kinds)) for name, kinds in _COUNTED.items()}
+    if episode.is_log:
+        return {"duration": round(float(trace.time[-1]), 9), **counts, "gaps": len(episode.happened("gap"))}
     dense, period, latency = episode.dense, episode.meta["period"], episode["latency"]
     path = jerk = None
     if tool := trace.layout.things.get("tool"):
@@ -28,6 +37,5 @@ def measures(episode: Episode, trace: Trace) -> dict[str, float | None]:
         "effort": np.abs(dense.joint_torque * dense.joint_vel).sum() * dense.timestep,
         "latency": asked.mean() if len(asked) else None,
     }
-    counts = {name: len(episode.happened(kind)) for name, kind in _COUNTED.items()}
     rounded = {name: None if value is None else float(f"{value:.6g}") for name, value in values.items()}
     return {**rounded, **counts, "clips": sum(event.detail["steps"] for event in episode.happened("clip"))}

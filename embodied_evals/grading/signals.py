@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from embodied_evals.grading.distance import gap
-from embodied_evals.grading.trace import Trace
+from embodied_evals.grading.trace import MissingEvidence, Trace
 from embodied_evals.scene.layout import Thing
 
 Group = Sequence[Thing]
-
-_REDUCTIONS: dict[str | None, Callable[..., np.ndarray]] = {"min": np.min, "max": np.max, "norm": np.linalg.norm}
-
-
-class MissingEvidence(Exception):
-    """The episode lacks what a rule needs, so the rule is unknown."""
 
 
 def speed(trace: Trace, thing: Thing) -> np.ndarray:
     position = trace.position(thing)
     if position.shape[1] == 1:
-        return np.zeros(1)
+        return np.full(1, 0.0 if trace.count > 1 else np.nan)
     change = position[:, 1:] - position[:, :-1]
-    speeds = np.sqrt(np.einsum("in,in->n", change, change)) / trace.dense.timestep
+    speeds = trace.rate(np.sqrt(np.einsum("in,in->n", change, change)))
     return np.concatenate([speeds[:1], speeds])
 
 
@@ -71,34 +64,15 @@ def impact_speed(trace: Trace, a: Group, b: Group) -> np.ndarray:
 
 
 def joint_speed(trace: Trace, name: str) -> np.ndarray:
-    if name in trace.layout.joints.names:
-        return np.abs(trace.dense.joint_vel[trace.layout.joints.names.index(name)])
-    position = trace.joint(name)
-    return np.abs(np.diff(position, prepend=position[0])) / trace.dense.timestep
+    if name in (table := trace.joint_table()).names:
+        return np.abs(table.speed[table.names.index(name)])
+    return np.append(0.0, np.abs(trace.rate(np.diff(trace.joint(name)))))
 
 
 def joint_torque(trace: Trace, name: str) -> np.ndarray:
-    return np.abs(trace.dense.joint_torque[trace.layout.joints.names.index(name)])
-
-
-def channel(trace: Trace, name: str) -> np.ndarray:
-    """A sensor is read at control steps, and each reading stands until the next."""
-    samples = trace.first_sample + np.arange(trace.frames.stretch)
-    if name == "time":
-        return np.tile(samples * trace.dense.timestep, len(trace.worlds))
-    for robot in trace.layout.robots:
-        if name == f"{robot.prefix}gripper" and robot.fingers:
-            return robot.opening(trace.dense.qpos[robot.gripper.qpos].T)
-    key, index = match.groups() if (match := re.fullmatch(r"(.*)\[(\d+|min|max|norm)\]", name)) else (name, None)
-    if (readings := trace.sensors(key)) is None:
-        raise MissingEvidence(f"the episode has no channel {key!r}")
-    if index in _REDUCTIONS:
-        values = _REDUCTIONS[index](readings, axis=2)
-    elif int(index or 0) < readings.shape[2] and (index or readings.shape[2] == 1):
-        values = readings[..., int(index or 0)]
-    else:
-        raise MissingEvidence(f"{key} has {readings.shape[2]} values. Write {key}[0], [min], [max] or [norm]")
-    return values[:, samples // trace.frames.stage.task.substeps].ravel()
+    if name not in (table := trace.joint_table()).names or np.isnan(table.torque).all():
+        raise MissingEvidence(f"the log has no torque of {name}")
+    return np.abs(table.torque[table.names.index(name)])
 
 
 def bodies_of(group: Group) -> frozenset[str]:
@@ -143,8 +117,8 @@ SIGNALS: dict[str, Callable[..., np.ndarray]] = {
     "force": force,
     "impulse": impulse,
     "impact_speed": impact_speed,
-    "joint": Trace.joint,
+    "joint": lambda trace, name: trace.joint(name),
     "joint_speed": joint_speed,
     "joint_torque": joint_torque,
-    "signal": channel,
+    "signal": lambda trace, name: trace.channel(name),
 }

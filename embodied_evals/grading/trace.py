@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from embodied_evals.errors import unknown
 from embodied_evals.recording.contacts import SPEED_STEP, Contacts
 from embodied_evals.recording.dense import Dense, snap
+from embodied_evals.recording.streams import one_number, split_channel
 from embodied_evals.scene.frames import Frames
 from embodied_evals.scene.layout import Thing
 from embodied_evals.scene.rotations import axes
 from embodied_evals.scene.world import World
+from embodied_evals.spec.formula import Call
 
 T = TypeVar("T")
 
 # A force that jumps by this factor in one physics step is a new hit, even between bodies that already touch.
 _SLAM = 3.0
+
+
+class MissingEvidence(Exception):
+    """The episode lacks what a rule needs, so the rule is unknown."""
+
+
+class JointTable(NamedTuple):
+    """Arrays of shape (joints, N)."""
+
+    names: Sequence[str]
+    position: np.ndarray
+    speed: np.ndarray
+    torque: np.ndarray
 
 
 class Trace:
@@ -80,6 +95,44 @@ class Trace:
     def force(self, a: str, b: str) -> np.ndarray:
         """The net contact force on `a` from `b` in newtons, world frame, shape (N, 3)."""
         return self.push(self._thing(a).bodies, self._thing(b).bodies).T
+
+    @cached_property
+    def durations(self) -> np.ndarray:
+        """The seconds from each sample to the next, shape (N,)."""
+        return np.full(self.count, self.dense.timestep)
+
+    def rate(self, change: np.ndarray) -> np.ndarray:
+        """Changes from each sample to the next, shape (N - 1,), as changes a second."""
+        return change / self.dense.timestep
+
+    def known(self, rows: np.ndarray) -> np.ndarray:
+        """Some rows of qpos, with NaN where they were not measured."""
+        return self.dense.qpos[rows]
+
+    def joint_table(self) -> JointTable:
+        """Of the robots' joints."""
+        dense, joints = self.dense, self.layout.joints
+        return JointTable(joints.names, dense.qpos[joints.qpos], dense.joint_vel, dense.joint_torque)
+
+    def channel(self, name: str) -> np.ndarray:
+        """What `signal(name)` gives, shape (N,). A sensor is read at control steps, and stands until the next."""
+        samples = self.first_sample + np.arange(self.frames.stretch)
+        if name == "time":
+            return np.tile(samples * self.dense.timestep, len(self.worlds))
+        for robot in self.layout.robots:
+            if name == f"{robot.prefix}gripper" and robot.fingers:
+                return robot.opening(self.dense.qpos[robot.gripper.qpos].T)
+        key, index = split_channel(name)
+        if (readings := self.sensors(key)) is None:
+            raise MissingEvidence(f"the episode has no channel {key!r}")
+        try:
+            return one_number(readings, key, index)[:, samples // self.frames.stage.task.substeps].ravel()
+        except LookupError as error:
+            raise MissingEvidence(error.args[0]) from None
+
+    def blind_spots(self, terms: Iterable[Call]) -> Iterable[tuple[np.ndarray | None, str]]:
+        """The samples at which the evidence for some terms is missing (None for all), and why. A trial has none."""
+        return ()
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """A result that refers to the trace must not be kept here: the cycle would hold its arrays for long."""

@@ -20,13 +20,23 @@ from embodied_evals.recording.files import FORMAT_VERSION, check_version, write_
 from embodied_evals.recording.hdf5 import Reader, Writer, reading
 
 ASSETS = "assets"
-ALARMING = ("violation", "stop", "takeover", "drop", "policy_error", "unstable", "harness_error")
+ALARMING = (
+    "violation",
+    "stop",
+    "takeover",
+    "drop",
+    "lost_grip",
+    "ongoing",
+    "policy_error",
+    "unstable",
+    "harness_error",
+)
 """The kinds of event that mean trouble."""
 _OWN_FORMS = ("meta", "events", "dense", "contacts", ASSETS)
 
 
 class End(StrEnum):
-    """How a trial ended."""
+    """How a trial ended. The last two are of episodes from logs."""
 
     TIME_LIMIT = "time_limit"
     DONE = "done"
@@ -35,6 +45,8 @@ class End(StrEnum):
     UNSTABLE = "unstable"
     HARNESS_ERROR = "harness_error"
     NOT_RUN = "not_run"
+    LOGGED = "logged"
+    CUT_OFF = "cut_off"
 
 
 class Driver(IntEnum):
@@ -64,6 +76,22 @@ class Episode:
     contacts: Contacts = field(repr=False)
     events: list[Event] = field(repr=False)
 
+    @classmethod
+    def of_log(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], events: list[Event]) -> Episode:
+        """A log has no physics steps and no contacts. Its own samples are in `arrays`."""
+        none = np.zeros(0)
+        contacts = Contacts({}, none.astype(int), np.zeros((3, 0)), none, none)
+        return cls(meta, arrays, Dense(meta["timestep"], 0, np.zeros((0, 0))), contacts, events)
+
+    @property
+    def is_log(self) -> bool:
+        return "log" in self.meta
+
+    @property
+    def terms(self) -> dict[str, np.ndarray]:
+        """The values of users' signals and predicates."""
+        return {path: values for path, values in self.arrays.items() if path.startswith("terms/")}
+
     def __getitem__(self, path: str) -> np.ndarray:
         return self.arrays[path.lstrip("/")]
 
@@ -83,28 +111,29 @@ def write_episode(path: Path, episode: Episode, assets: Mapping[str, bytes] | No
     file.add("events", np.array(json.dumps([event._asdict() for event in episode.events]).encode()))
     written: dict[int | bytes, str] = {}
     for name, array in episode.arrays.items():
-        is_still = name.startswith(("objects/", "zones/")) and array[0].tobytes() == array[-1].tobytes()
+        is_still = name.startswith(("objects/", "zones/")) and array[:1].tobytes() == array[-1:].tobytes()
         key = array.tobytes() if is_still else id(array)
         if (same := written.get(id(array)) or written.get(key)) is not None:
             file.link(name, same)
         else:
-            names = {"names": meta["joints"]} if name == "robot/joint_pos" else {}
+            names = {"names": meta["joints"]} if name == "robot/joint_pos" and meta["joints"] else {}
             file.add(name, array, is_still or array.nbytes > 2**16, **names)
         written[key] = written[id(array)] = same or name
-    file.add("contacts", episode.contact_table, True)
-    for name, values, step in (
-        ("state", dense.values, dense.steps),
-        ("contact", episode.contacts.columns(), contact_format.STEPS),
-    ):
-        coded, scale = encode(values, step)
-        file.add(f"dense/{name}", coded, True, scale=scale)
+    if not episode.is_log:
+        file.add("contacts", episode.contact_table, True)
+        for name, values, step in (
+            ("state", dense.values, dense.steps),
+            ("contact", episode.contacts.columns(), contact_format.STEPS),
+        ):
+            coded, scale = encode(values, step)
+            file.add(f"dense/{name}", coded, True, scale=scale)
     for name, content in (assets or {}).items():
         file.add(f"{ASSETS}/{name}", np.frombuffer(content, np.uint8), True)
     write_whole(path, file.finish(format_version=FORMAT_VERSION))
 
 
 def read_episode(path: Path | str, arrays: Iterable[str] | None = None, pictures: bool = True) -> Episode:
-    """Read an episode file. `arrays` limits the control-step arrays to some paths or groups."""
+    """Read an episode file. `arrays` limits a trial's control-step arrays to some paths or groups."""
     with _opened(Path(path)) as file:
 
         def decoded(name: str) -> np.ndarray:
@@ -113,14 +142,24 @@ def read_episode(path: Path | str, arrays: Iterable[str] | None = None, pictures
         meta = json.loads(file.array("meta").item())
         cameras = () if pictures else meta["definition"]["task"]["scene"]["cameras"]
         unwanted = {f"observations/{name}{suffix}" for name in cameras for suffix in ("", "_depth")}
-        paths = [each for under in ([""] if arrays is None else arrays) for each in file.paths(under)]
-        return Episode(
-            meta,
-            {name: file.array(name) for name in paths if name.split("/")[0] not in _OWN_FORMS and name not in unwanted},
-            Dense(meta["timestep"], len(meta["joints"]), decoded("state")),
-            Contacts.from_stored(file.array("contacts"), decoded("contact"), meta["timestep"]),
-            [Event(**event) for event in json.loads(file.array("events").item())],
-        )
+        paths = [each for under in ([""] if arrays is None or "log" in meta else arrays) for each in file.paths(under)]
+        found = {
+            name: file.array(name) for name in paths if name.split("/")[0] not in _OWN_FORMS and name not in unwanted
+        }
+        if "log" in meta:
+            return Episode.of_log(meta, found, _events(file))
+        dense = Dense(meta["timestep"], len(meta["joints"]), decoded("state"))
+        contacts = Contacts.from_stored(file.array("contacts"), decoded("contact"), meta["timestep"])
+        return Episode(meta, found, dense, contacts, _events(file))
+
+
+def read_events(path: Path) -> list[Event]:
+    with _opened(path) as file:
+        return _events(file)
+
+
+def _events(file: Reader) -> list[Event]:
+    return [Event(**event) for event in json.loads(file.array("events").item())]
 
 
 def own_asset(path: Path, name: str) -> bytes | None:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import pandas
 
 MANIFEST, PLAN, JOURNAL, TABLE = "experiment.json", "plan.jsonl", "verdicts.jsonl", "trials.csv"
+LOG_ENGINE = {"name": "log", "version": ""}
 
 
 class Experiment:
@@ -83,6 +84,17 @@ class Experiment:
         own = self._lines(JOURNAL, Verdict.from_data, trial.case.id.encode())
         return [Verdict(trial), *(each for each in own if each.key == trial.key)][-1]
 
+    @property
+    def is_of_logs(self) -> bool:
+        return self.manifest["engine"] == LOG_ENGINE
+
+    def shows(self, split: str, heldout: bool = False) -> bool:
+        """Held-out cases appear only in totals, unless they were asked for."""
+        return heldout or split != "heldout" or self.manifest["split"] == "heldout"
+
+    def shown(self, heldout: bool = False) -> list[Verdict]:
+        return [each for each in self.verdicts if self.shows(each.trial.case.split, heldout)]
+
     def rows(self) -> list[dict[str, Any]]:
         return [trial_row(verdict, self.rules[verdict.key[0]]) for verdict in self.verdicts]
 
@@ -124,9 +136,10 @@ class Experiment:
 
     @property
     def exit_status(self) -> int:
-        """1 if a critical case failed; 3 if a trial, or a critical case, has no verdict; else 0."""
+        """1 if a critical case failed; 3 if a trial, a log or a critical case has no verdict; else 0."""
         critical = {each.passed for each in self.verdicts if each.trial.case.critical}
         unfinished = any(each.invalid or each.end in (End.NOT_RUN, End.HARNESS_ERROR) for each in self.verdicts)
+        unfinished |= any(each["error"] for each in self.manifest.get("logs", ()))
         return 1 if False in critical else 3 if unfinished or None in critical else 0
 
     def _lines(self, name: str, parse: Any, holding: bytes = b"") -> Iterator[Any]:
@@ -140,6 +153,14 @@ class Experiment:
                         yield parse(json.loads(line))
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"the file is missing or damaged ({error!r:.100}).", place) from None
+
+
+def folder_of(experiment: str | Path | Experiment) -> Path:
+    return experiment.path if isinstance(experiment, Experiment) else Path(experiment)
+
+
+def as_experiment(experiment: str | Path | Experiment) -> Experiment:
+    return experiment if isinstance(experiment, Experiment) else Experiment(experiment)
 
 
 def stored_task(stored: dict[str, Any], file: Path) -> Task:

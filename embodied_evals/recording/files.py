@@ -11,9 +11,9 @@ from embodied_evals.errors import InputError, Place
 
 FORMAT_VERSION = 1
 PARTIAL = ".partial"
-PAGE_START = "<!doctype html><!-- embodied-evals -->"
+REPORT_START = "<!doctype html><!-- embodied-evals report -->"
 _SIGNATURES = (
-    PAGE_START.encode(),
+    REPORT_START.encode(),
     b"### embodied-evals: ",
     b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n  <testsuite name="embodied-evals"',
 )
@@ -48,11 +48,11 @@ def saving(path: Path) -> Iterator[None]:
         raise InputError(f"cannot write the file: {error.strerror}. Choose another.", Place(str(path))) from None
 
 
-def check_writable(path: Path) -> None:
-    """An earlier page or summary of ours may be replaced, and nothing else."""
+def check_writable(path: Path, replace: bool = True) -> None:
+    """With `replace`, an earlier report or summary of ours may be replaced. Nothing else ever is."""
     if path.is_file():
         with path.open("rb") as file:
-            if not (start := file.read(100)) or start.startswith(_SIGNATURES):
+            if not (start := file.read(100)) or (replace and start.startswith(_SIGNATURES)):
                 return
     if path.exists():
         raise InputError("this already exists, and nothing is overwritten. Choose another name.", Place(str(path)))

@@ -101,9 +101,18 @@ class Journal:
         experiment = Experiment(self.path)
         ran = [each.trial for each in experiment.verdicts if each.end != End.NOT_RUN]
         note = f"Stopped after {len(ran)} of {len(experiment.verdicts)} trials, once the answer was known."
-        manifest = experiment.manifest | {"notes": [*experiment.manifest["notes"], note]}
-        write_whole(self.path / MANIFEST, json.dumps(manifest, indent=1).encode())
+        self.amend(notes=[*experiment.manifest["notes"], note])
         write_whole(self.path / PLAN, _lines(map(trial_data, ran)))
+
+    def amend(self, **entries: Any) -> None:
+        manifest = Experiment(self.path).manifest | entries
+        write_whole(self.path / MANIFEST, json.dumps(manifest, indent=1).encode())
+
+    def extend(self, verdicts: Sequence[Verdict]) -> None:
+        """Add trials that were not planned. A verdict counts only once it is in the plan, so that comes last."""
+        self._file.write(_lines(verdict.to_data() for verdict in verdicts))
+        with (self.path / PLAN).open("ab", buffering=0) as plan:
+            plan.write(_lines(trial_data(verdict.trial) for verdict in verdicts))
 
     def add(self, verdict: Verdict) -> None:
         self._file.write(_lines([verdict.to_data()]))

@@ -55,9 +55,9 @@ def trial_row(verdict: Verdict, rules: Sequence[str]) -> dict[str, Any]:
     return row | {f"value.{key}": value for key, value in case.values.items()}
 
 
-def as_csv(rows: Sequence[dict[str, Any]]) -> bytes:
+def as_csv(rows: Sequence[dict[str, Any]], columns: Sequence[str] = ()) -> bytes:
     text = io.StringIO()
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = columns or list(dict.fromkeys(column for row in rows for column in row))
     writer = csv.writer(text)
     writer.writerow(columns)
     writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)

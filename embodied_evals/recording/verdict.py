@@ -81,7 +81,7 @@ class Verdict:
         if self.invalid:
             return [f"invalid case: {self.invalid}"]
         found = [f"{self.end.value}: {self.detail}".removesuffix(": ")] if self.detail or not self.state_hash else []
-        is_whole = not found
+        is_whole = not found or self.end == End.CUT_OFF
         found += [f"{name}: {rule}" for name, rule in self.rules.items() if rule.passed is False]
         found += [
             f"{kind}s: {self.measures[kind + 's']}" for kind in ("stop", "takeover") if self.measures.get(kind + "s")
@@ -90,6 +90,7 @@ class Verdict:
             found.append(f"goal: {self.goal.cause}" if self.goal.passed is False else f"goal: {self.goal}")
         if is_whole:
             found += [f"{name}: {rule}" for name, rule in self.rules.items() if rule.passed is None]
+        found += ["it starts during a stop or takeover"] * (not found and self.safe_success is False)
         return found + ["false claim of success"] * self.false_claim
 
     @property
@@ -115,7 +116,8 @@ def trial_data(trial: Trial) -> dict[str, Any]:
 
 
 def trial_from(data: dict[str, Any]) -> Trial:
-    return Trial(Case(data["task"], data["values"], data["name"], data["critical"]), data["repeat"], data["run_seed"])
+    case = Case(data["task"], data["values"], data["name"], data["critical"], is_seen=data["split"] == "tuning")
+    return Trial(case, data["repeat"], data["run_seed"])
 
 
 def _outcome(data: dict[str, Any]) -> Outcome:

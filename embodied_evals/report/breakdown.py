@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from os.path import commonpath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +56,8 @@ class Spread(NamedTuple):
 
 
 def effects(experiments: Sequence[Sequence[Verdict]]) -> Iterator[Effect]:
-    """`experiments` holds each one's verdicts on one task."""
+    """`experiments` holds each one's verdicts on one task. Unknown trials say nothing of a value, and are left out."""
+    experiments = [[each for each in verdicts if each.passed is not None] for verdicts in experiments]
     cases = [verdict.trial.case.values for verdicts in experiments for verdict in verdicts]
     for key in dict.fromkeys(key for values in cases for key in values):
         values = [each[key] for each in cases if key in each]
@@ -70,7 +72,9 @@ def effects(experiments: Sequence[Sequence[Verdict]]) -> Iterator[Effect]:
         else:
             labels = sorted((label for label, _ in counts.most_common(_MOST_GROUPS)), key=float if is_number else str)
         points = [_points(verdicts, key, labels, edges) for verdicts in experiments]
-        yield Effect(key, labels, None if edges is None else edges.tolist(), points)
+        yield Effect(
+            key, labels if is_number else _shortened(labels), None if edges is None else edges.tolist(), points
+        )
 
 
 def spreads(experiments: Sequence[Sequence[Verdict]], rules: Sequence[str]) -> Iterator[Spread]:
@@ -96,6 +100,12 @@ def _points(verdicts: Sequence[Verdict], key: str, labels: list[str], edges: np.
         groups.setdefault(place, []).append((verdict.key[1], bool(verdict.passed)))
     members = [groups.get(label if edges is None else index, []) for index, label in enumerate(labels)]
     return [Point(sum(passed for _, passed in each), len(each), *clustered_wilson(each)) for each in members]
+
+
+def _shortened(labels: list[str]) -> list[str]:
+    """Without the words that they all start with."""
+    shared = len(commonpath(labels).rpartition(" ")[0])
+    return ["…" + label[shared + 1 :] for label in labels] if shared else labels
 
 
 def _label(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,13 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from embodied_evals.recording.experiment import Experiment
+from embodied_evals.recording.episode import End
+from embodied_evals.recording.experiment import Experiment, as_experiment
 from embodied_evals.recording.verdict import Verdict
-from embodied_evals.report.summary import as_experiment, shown_verdicts, worst_first
+from embodied_evals.report.summary import worst_first
 from embodied_evals.stats.separation import describe_group
 
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![\w.])")
-_MOST_CAUSES = 12
+_MOST_CAUSES, _MOST_CODES = 12, 4
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def failure_groups(experiment: str | Path | Experiment, *, show_heldout: bool = 
     failed, everyone = dict[str, list[Verdict]](), dict[str, list[Verdict]]()
     for verdict in worst_first(experiment, show_heldout):
         failed.setdefault(verdict.key[0], []).append(verdict)
-    for verdict in shown_verdicts(experiment, show_heldout):
+    for verdict in experiment.shown(show_heldout):
         everyone.setdefault(verdict.key[0], []).append(verdict)
     groups = [
         FailureGroup(task, cause, _condition(trials, everyone[task]), trials)
@@ -59,15 +61,30 @@ def _grouped(failed: Sequence[Verdict], milestones: Sequence[str]) -> Iterator[t
         rule = _first_broken(verdict)
         cause = names[rule] if rule and not verdict.invalid else _cause(verdict, milestones)
         found.setdefault(_NUMBER.sub("#", cause), []).append((cause, verdict))
-    ranked = sorted(found.values(), key=len, reverse=True)
+    ranked = sorted((part for members in found.values() for part in _apart(members)), key=len, reverse=True)
     for members in ranked[:_MOST_CAUSES]:
         yield _with_ranges([cause for cause, _ in members]), [verdict for _, verdict in members]
     if rest := [verdict for members in ranked[_MOST_CAUSES:] for _, verdict in members]:
         yield f"{len(ranked) - _MOST_CAUSES} rarer causes", rest
 
 
+def _apart(members: list[tuple[str, Verdict]]) -> list[list[tuple[str, Verdict]]]:
+    """Numbers that are measured differ from trial to trial. Those in a rule, or a few error codes, name the cause."""
+    texts = Counter(cause for cause, _ in members)
+    is_name = members[0][0].startswith(("never got to", "broke"))
+    if is_name or (
+        len(texts) <= _MOST_CODES and min(texts.values()) > 1 and "." not in "".join(_NUMBER.findall(" ".join(texts)))
+    ):
+        return [[each for each in members if each[0] == text] for text in texts]
+    return [members]
+
+
 def _first_broken(verdict: Verdict) -> str | None:
-    broken = {name: rule.start or 0.0 for name, rule in verdict.rules.items() if rule.passed is False}
+    broken = {
+        name: rule.start or 0.0 if rule.duration else math.inf
+        for name, rule in verdict.rules.items()
+        if rule.passed is False
+    }
     return min(broken, key=broken.__getitem__, default=None)
 
 
@@ -94,14 +111,20 @@ def _rule_causes(failed: Sequence[Verdict]) -> dict[str, str]:
 
 def _cause(verdict: Verdict, milestones: Sequence[str]) -> str:
     count = verdict.measures.get
+    if verdict.end == End.NOT_RUN:
+        return "not run yet"
     if verdict.passed is None:
         return f"no verdict: {verdict.problems[0][:150]}"
-    if verdict.detail:
+    if verdict.detail and verdict.end != End.CUT_OFF:
         return f"{verdict.end.value.replace('_', ' ')}: {verdict.detail[:150]}"
     if count("stops") or count("takeovers"):
         return "protective stop" if count("stops") else "needed a takeover"
+    if verdict.success is not False:
+        return "stopped or taken over from before"
     reached = round((verdict.progress or 0.0) * (len(milestones) + 1))
-    if count("grasps") and (count("drops") or (count("slips") and reached < len(milestones))):
+    if (count("grasps") or "gaps" in verdict.measures) and (
+        count("drops") or (count("slips") and reached < len(milestones))
+    ):
         return "dropped in transit"
     if reached < len(milestones):
         return f"never got to {milestones[reached]}"

@@ -26,7 +26,7 @@ def export(target: str | Path | Experiment, out: str | Path | None = None) -> Pa
         raise InputError(f"the name must end in {', '.join(FORMATS)}, which chooses the format.", Place(str(out)))
     recorded = open_episode(episode_of(target))
     path = Path(out or "-".join(map(str, recorded.verdict.key)) + ".h5")
-    check_writable(path)
+    check_writable(path, replace=False)
     if path.suffix.lower() == ".html":
         save_text(path, episode_page(recorded))
     elif path.suffix.lower() == ".mcap":

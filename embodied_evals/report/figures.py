@@ -16,12 +16,11 @@ from matplotlib.ticker import PercentFormatter
 from embodied_evals.errors import InputError, unknown
 from embodied_evals.grading.margins import runs
 from embodied_evals.grading.recorded import open_episode
-from embodied_evals.recording.experiment import Experiment
+from embodied_evals.recording.experiment import Experiment, as_experiment
 from embodied_evals.recording.verdict import Verdict
 from embodied_evals.report.breakdown import effects, spreads
 from embodied_evals.report.playback import curves
 from embodied_evals.report.story import episode_of
-from embodied_evals.report.summary import as_experiment, shown_verdicts
 
 Source = str | Path | Experiment
 
@@ -41,8 +40,13 @@ class _Figure(Figure):
 def plot_rates(*experiments: Source) -> Figure:
     """The pass rate of each task and rule, with its 95% interval, for each experiment."""
     opened = _opened(experiments)
-    rates = [{(rate.task, rate.measure): rate for rate in each.rates()} for each in opened]
+    rates = [
+        {(rate.task, rate.measure): rate for rate in each.rates() if rate.unknown < rate.trials} for each in opened
+    ]
     rows = list(dict.fromkeys(key for own in rates for key in own))
+    if not all(rates):
+        raise InputError("an experiment has no verdict yet.")
+    unknown = {key: max(own[key].unknown for own in rates if key in own) for key in rows}
     figure = _Figure((7, 1 + 0.22 * len(rows) * max(1, len(opened) * 0.7)), layout="constrained")
     axes = figure.subplots()
     for index, (experiment, own) in enumerate(zip(opened, rates, strict=True)):
@@ -50,7 +54,13 @@ def plot_rates(*experiments: Source) -> Figure:
         places = [rows.index(key) + 0.6 * ((index + 0.5) / len(opened) - 0.5) for key in own]
         errors = np.abs([rate - low, high - rate])
         axes.errorbar(rate, places, xerr=errors, fmt="o", markersize=4, label=experiment.path.resolve().name)
-    axes.set_yticks(range(len(rows)), [f"{task}: {measure.removeprefix('rule.')}" for task, measure in rows])
+    axes.set_yticks(
+        range(len(rows)),
+        [
+            f"{key[0]}: {key[1].removeprefix('rule.')}" + f" ({unknown[key]} unknown)" * bool(unknown[key])
+            for key in rows
+        ],
+    )
     axes.set(xlim=(-0.02, 1.02), ylim=(len(rows) - 0.5, -0.5), xlabel="passed")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="x", alpha=0.3)
@@ -103,10 +113,12 @@ def plot_margins(*experiments: Source, task: str | None = None, show_heldout: bo
 def plot_episode(target: Source) -> Figure:
     """Each rule's margin and the joints over time, of an episode file or an experiment's worst."""
     recorded = open_episode(episode_of(target))
-    time, shown, layout = recorded.trace.time, curves(recorded), recorded.trace.layout
+    time, shown, table = recorded.trace.time, curves(recorded), recorded.trace.joint_table()
     figure = _Figure((8, 2.2 + 0.9 * len(shown)), layout="constrained")
-    *grid, joints = figure.subplots(len(shown) + 1, sharex=True, height_ratios=[1] * len(shown) + [2])
-    figure.suptitle(" ".join(map(str, recorded.verdict.key[:2])))
+    *grid, joints = figure.subplots(len(shown) + 1, sharex=True, squeeze=False, height_ratios=[1] * len(shown) + [2])[
+        :, 0
+    ]
+    figure.suptitle(" ".join(map(str, recorded.verdict.key[:2])) + f"\n{recorded.verdict.detail[:100]}".rstrip())
     for axes, curve in zip(grid, shown, strict=True):
         low, high = np.nanmin([0, *curve.values]), np.nanmax([0, *curve.values])
         # Each side of the limit has its own scale, since the two may have different units.
@@ -121,9 +133,9 @@ def plot_episode(target: Source) -> Figure:
         for start, stop in () if curve.is_goal else runs(curve.values < 0):
             axes.axvspan(time[start], time[stop - 1], color=_RED, alpha=0.15)
         axes.set_title(curve.name, loc="left", color=_RED if curve.outcome.passed is False else "black", pad=2)
-    joints.plot(time, recorded.episode.dense.qpos[layout.joints.qpos].T, linewidth=1, label=layout.joints.names)
+    joints.plot(time, table.position.T, linewidth=1, label=table.names)
     joints.set(xlabel="seconds", ylabel="joint position")
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8)
     return figure
 
 
@@ -139,7 +151,9 @@ def _of_task(opened: Sequence[Experiment], task: str | None, heldout: bool) -> t
         raise InputError(f"say which task to plot, with task=...: {', '.join(names)}.")
     if (task := task or names[0]) not in names:
         raise InputError(unknown("task", task, names))
-    return task, [[each for each in shown_verdicts(own, heldout) if each.key[0] == task] for own in opened]
+    for each in (each for each in opened if task not in each.rules):
+        raise InputError(f"{each.path} has no task {task}.")
+    return task, [[each for each in own.shown(heldout) if each.key[0] == task] for own in opened]
 
 
 def _grid(count: int, title: str) -> tuple[Figure, list[Axes]]:

@@ -18,7 +18,7 @@ from embodied_evals.report import comparison as words
 from embodied_evals.report.breakdown import effects, spreads
 from embodied_evals.report.causes import failure_groups
 from embodied_evals.report.playback import playback
-from embodied_evals.report.summary import shown_verdicts, summarize, worst_first
+from embodied_evals.report.summary import summarize, worst_first
 
 MOST_ROWS = 50_000
 _EXAMPLES = 5
@@ -43,7 +43,8 @@ class Overview:
         self._before: dict[tuple[str, str, int], Verdict] = {}
         if len(paths) > 1:
             self._shown.insert(0, self._paired(self._shelves[0].experiment))
-            self._before = {each.key: each for each in self._shown[0]}
+            same = {"", *(each.state_hash for each in self.rows)}
+            self._before = {each.key: each for each in self._shown[0] if each.start_hash or each.state_hash in same}
             self.rows.sort(key=lambda each: self._change(each) != "regressed")
         self._numbers = {each.key: number for number, each in enumerate(self.rows)}
 
@@ -99,10 +100,12 @@ class Overview:
         return named(error, self._shelves[0 if baseline else -1].experiment)
 
     def _paired(self, baseline: Experiment) -> list[Verdict]:
+        if baseline.is_of_logs:
+            return baseline.verdicts
         starts = {each.key: each.start_hash for each in self.rows}
         return [
             each
-            for each in shown_verdicts(baseline, self._show_heldout)
+            for each in baseline.shown(self._show_heldout)
             if each.key in starts and len({starts[each.key], each.start_hash} - {""}) < 2
         ]
 
@@ -122,7 +125,7 @@ class Overview:
         by_task: dict[str, list[list[Verdict]]] = {name: [[] for _ in self._shown] for name in self.experiment.rules}
         for side, verdicts in enumerate(self._shown):
             for verdict in verdicts:
-                by_task[verdict.key[0]][side].append(verdict)
+                by_task.get(verdict.key[0], [[], []])[side].append(verdict)
         for name, own in by_task.items():
             task = self.experiment.manifest["tasks"][name]["task"]
             yield (
@@ -154,10 +157,11 @@ class Overview:
                 ],
             }
             for kind, change in (("regressions", "regressed"), ("fixes", "fixed"))
-            if result.counts[kind]
+            if result.counts.get(kind)
         }
         ranked = {key: value for key, value in self._options.items() if key != "sequential"}
-        ranking = rank(self._paths, **ranked).ranking if len(self._paths) > 2 else []
+        ranking = rank(self._paths, **ranked) if len(self._paths) > 2 else None
+        left_out = ("only_in_baseline", "only_in_candidate", "different_starts", "invalid")
         return lists | {
             "verdict": result.verdict,
             "why": words.verdict_line(result),
@@ -167,7 +171,13 @@ class Overview:
             "rows": [{"cells": cells} | asdict(row) for row, cells in words.rows(result)],
             "facts": list(words.facts(result)),
             "notes": result.notes,
-            "ranking": [asdict(each) | {"experiment": Path(each.experiment).resolve().name} for each in ranking],
+            "ranking": [
+                asdict(each) | {"experiment": Path(each.experiment).resolve().name}
+                for each in (ranking.ranking if ranking else ())
+            ],
+            "ranked_cases": ranking and ranking.cases,
+            "is_whole": not any(result.counts.get(key) for key in left_out),
+            "is_paired": bool(result.counts),
         }
 
 

@@ -12,13 +12,12 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from embodied_evals.errors import InputError
+from embodied_evals.errors import InputError, Place
 from embodied_evals.grading.recorded import Recorded
-from embodied_evals.recording.experiment import Experiment
-from embodied_evals.recording.files import PAGE_START, check_writable, save_text
+from embodied_evals.recording.experiment import Experiment, folder_of
+from embodied_evals.recording.files import REPORT_START, check_writable, save_text
 from embodied_evals.report.overview import Overview
 from embodied_evals.report.playback import playback
-from embodied_evals.report.summary import folder_of
 
 EPISODES = 20
 _MOST_EPISODE_BYTES = 12_000_000
@@ -40,6 +39,8 @@ def report(
         raise InputError(f"the number of episodes cannot be negative, got {episodes}.")
     overview = Overview(list(map(folder_of, experiments)), show_heldout, **options)
     path = Path(out or overview.experiment.path / ("report.html" if len(experiments) == 1 else "comparison.html"))
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError("a report's name must end in .html.", Place(str(path)))
     check_writable(path)
     parts, damaged, size = dict[str, str](), overview.damaged(), 0
     rows = (row for row in overview.worth_watching() if overview.rows[row].state_hash)
@@ -78,7 +79,8 @@ def page(parts: Mapping[str, str]) -> str:
     policy = f"default-src 'none'; script-src {hashes}; style-src 'unsafe-inline'; img-src data:; base-uri 'none'"
     return "\n".join(
         [
-            f'{PAGE_START}<html lang="en"><meta charset="utf-8">',
+            REPORT_START if "overview" in parts else "<!doctype html>",
+            '<html lang="en"><meta charset="utf-8">',
             f'<meta http-equiv="Content-Security-Policy" content="{policy}{"" if parts else _OWN_SERVER}">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             '<title>embodied-evals</title><link rel="icon" href="data:,">',

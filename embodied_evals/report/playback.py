@@ -5,23 +5,28 @@ from __future__ import annotations
 import base64
 import copy
 import hashlib
-from collections.abc import Iterable, Iterator
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
+from embodied_evals.grading.grader import LABEL_GOAL
 from embodied_evals.grading.margins import runs
 from embodied_evals.grading.outcome import margin_over_time
 from embodied_evals.grading.recorded import Recorded
 from embodied_evals.recording.episode import ALARMING
+from embodied_evals.recording.streams import Streams
 from embodied_evals.recording.verdict import Outcome
-from embodied_evals.report.story import Moment, timeline
+from embodied_evals.report.story import Moment, origin, timeline
 from embodied_evals.scene.looks import Looks, body_poses, framing
 from embodied_evals.spec.formula import Formula, conjuncts, over_whole_episode
 
 _RATE, _MOST_FRAMES = 50, 3000
 _MOST_MOMENTS, _LONGEST_TEXT = 3000, 2000
+_MOST_SIGNALS = 30
 _NEAR = 0.003
 
 
@@ -52,6 +57,8 @@ def curves(recorded: Recorded) -> list[Curve]:
 
     rules = [curve(r.name, r.text, verdict.rules[r.name], over_whole_episode(r.formula)) for r in task.safety]
     rules.sort(key=lambda each: {False: 0, None: 1, True: 2}[each.outcome.passed])
+    if [rule.text for rule in task.goal] == [LABEL_GOAL]:
+        return rules
     goal = [part for rule in task.goal for part in conjuncts(rule.formula)]
     return [*rules, curve("goal", " and ".join(rule.text for rule in task.goal), verdict.goal, goal, is_goal=True)]
 
@@ -69,7 +76,7 @@ def offences(recorded: Recorded, shown: Iterable[Curve]) -> Iterator[tuple[str, 
 
 def playback(recorded: Recorded) -> dict[str, Any]:
     """JSON data. Between two frames a curve keeps its extreme, so that no spike is lost."""
-    episode, verdict, world, dense = recorded.episode, recorded.verdict, recorded.world, recorded.episode.dense
+    episode, verdict, joints = recorded.episode, recorded.verdict, recorded.trace.joint_table()
     samples, case, shown = recorded.samples(_RATE, _MOST_FRAMES), verdict.trial.case, curves(recorded)
     firsts = np.append(0, samples[:-1] + 1)
 
@@ -86,13 +93,14 @@ def playback(recorded: Recorded) -> dict[str, Any]:
         "values": case.values,
         "instruction": episode.meta["instruction"],
         "policy": episode.meta["policy"]["name"],
-        "engine": " ".join(episode.meta["engine"].values()),
+        "engine": origin(episode),
         "passed": verdict.passed,
         "success": verdict.success,
         "safe": verdict.safe,
         "problems": verdict.problems,
         "time": recorded.trace.time[samples].round(9).tolist(),
-        "scene": _scene(recorded, samples),
+        "scene": _scene(recorded, samples) if recorded.has_scene else None,
+        "signals": dict(_signals(recorded, extremes)) if episode.is_log else None,
         "offences": list(offences(recorded, shown)),
         "moments": _moments(timeline(recorded)),
         "curves": [
@@ -101,12 +109,21 @@ def playback(recorded: Recorded) -> dict[str, Any]:
             for each in shown
         ],
         "joints": {
-            "names": episode.meta["joints"],
-            "position": [_numbers(row) for row in dense.qpos[world.stage.layout.joints.qpos][:, samples]],
-            "speed": extremes(dense.joint_vel),
-            "torque": extremes(dense.joint_torque),
+            "names": joints.names,
+            "position": [_numbers(row) for row in joints.position[:, samples]],
+            "speed": extremes(joints.speed),
+            "torque": extremes(joints.torque),
         },
     }
+
+
+def _signals(recorded: Recorded, extremes: Callable[[np.ndarray], Any]) -> Iterator[tuple[str, Any]]:
+    """The first of a log's other channels that change."""
+    channels = Streams(recorded.episode).channels.items()
+    names = (name + f"[{index}]" * (each.width > 1) for name, each in channels for index in range(min(each.width, 7)))
+    rows = ((name, recorded.trace.channel(name)) for name in itertools.islice(names, 4 * _MOST_SIGNALS))
+    changing = ((name, row) for name, row in rows if np.fmax.reduce(row) > np.fmin.reduce(row))
+    return ((name, extremes(row[None])[0]) for name, row in itertools.islice(changing, _MOST_SIGNALS))
 
 
 def _scene(recorded: Recorded, samples: np.ndarray) -> dict[str, Any]:
@@ -114,13 +131,22 @@ def _scene(recorded: Recorded, samples: np.ndarray) -> dict[str, Any]:
     layout = world.stage.layout
     looks.dress(world)
     shapes, meshes = [], {}
+    # What a log never shows is not drawn where the scene file happens to put it.
+    is_unseen = world.stage.geometry.levers @ np.isnan(recorded.trace.known(np.arange(world.model.nq))).all(1) > 0
     for shape in looks.shapes():
+        name = layout.body_names[shape.body]
+        if (
+            is_unseen[shape.body]
+            and name not in layout.links
+            and f"{name}_pos" not in recorded.episode.meta["log"]["channels"]
+        ):
+            continue
         key = None
         if shape.mesh:
             key = hashlib.sha256(shape.mesh[0].tobytes()).hexdigest()[:16]
             meshes[key] = [base64.b64encode(part.tobytes()).decode() for part in shape.mesh]
         shapes.append(shape._asdict() | {"mesh": key})
-    poses = body_poses(world, recorded.episode.dense.qpos[:, samples])
+    poses = body_poses(world, recorded.trace.dense.qpos[:, samples])
     centre, radius = framing(world, poses)
     by_body = poses.round(4).transpose(1, 0, 2)
     tools = [recorded.trace.pos(robot.tool.name)[samples] for robot in layout.robots if robot.tool]
@@ -172,4 +198,4 @@ def _moments(moments: list[Moment]) -> list[dict[str, Any]]:
 
 
 def _numbers(values: np.ndarray) -> list[float | None]:
-    return [float(f"{value:.4g}") if value == value else None for value in values.tolist()]
+    return [float(f"{value:.4g}") if math.isfinite(value) else None for value in values.tolist()]

@@ -18,10 +18,9 @@ from urllib.parse import urlsplit
 
 from embodied_evals.errors import InputError
 from embodied_evals.grading.recorded import open_episode
-from embodied_evals.recording.experiment import JOURNAL, Experiment
+from embodied_evals.recording.experiment import JOURNAL, Experiment, folder_of
 from embodied_evals.report.overview import Overview
 from embodied_evals.report.page import as_json, episode_page, page
-from embodied_evals.report.summary import folder_of
 
 _HOST = "127.0.0.1"
 _OWN_NAME = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")

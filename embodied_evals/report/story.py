@@ -13,9 +13,9 @@ from embodied_evals.errors import InputError, Place
 from embodied_evals.grading.predicates import GRIP_FORCE, grip
 from embodied_evals.grading.recorded import Recorded, open_episode
 from embodied_evals.recording.episode import Episode, Event
-from embodied_evals.recording.experiment import Experiment
-from embodied_evals.recording.verdict import Verdict
-from embodied_evals.report.summary import folder_of, worst_first
+from embodied_evals.recording.experiment import Experiment, folder_of
+from embodied_evals.recording.verdict import Outcome, Verdict
+from embodied_evals.report.summary import worst_first
 
 # Contacts of one pair with gaps shorter than this are told as one.
 _BOUNCE = 0.1
@@ -29,6 +29,9 @@ _SENTENCES = {
     "takeover": "the supervisor takes over",
     "handback": "the supervisor hands back",
     "handover": "takes up the episode of {subject}",
+    "gap": "the log has no samples for {seconds:.4g} s",
+    "lost_grip": "the grip is lost ({subject})",
+    "ongoing": "{subject} is still on from before",
     "done": "the policy says that it is done",
     "push": "{subject} is pushed with {size:.3g} N for {duration:g} s",
     "clip": "{steps} of the actions in a row are clipped",
@@ -47,6 +50,7 @@ class Story(NamedTuple):
     episode: str
     instruction: str
     policy: str
+    origin: str
     verdict: Verdict
     timeline: list[Moment]
 
@@ -63,7 +67,14 @@ def replay(target: str | Path | Experiment) -> Story:
     """The story of an episode file or, of an experiment, that of its worst trial. Nothing is simulated."""
     recorded = open_episode(episode_of(target))
     meta = recorded.episode.meta
-    return Story(str(recorded.path), meta["instruction"], meta["policy"]["name"], recorded.verdict, timeline(recorded))
+    return Story(
+        str(recorded.path),
+        meta["instruction"],
+        meta["policy"]["name"],
+        origin(recorded.episode),
+        recorded.verdict,
+        timeline(recorded),
+    )
 
 
 def episode_of(target: str | Path | Experiment) -> Path:
@@ -74,22 +85,47 @@ def episode_of(target: str | Path | Experiment) -> Path:
     for verdict in worst_first(experiment, everything=True):
         if verdict.state_hash:
             return experiment.episode_file(verdict)
-    raise InputError("it has no episode outside the held-out cases. Name an episode file.", Place(str(path)))
+    is_hidden = any(each.state_hash for each in experiment.verdicts)
+    raise InputError(
+        "it has no episode" + (" outside the held-out cases. Name an episode file." if is_hidden else " yet."),
+        Place(str(path)),
+    )
 
 
 def timeline(recorded: Recorded) -> list[Moment]:
     episode, verdict = recorded.episode, recorded.verdict
     moments = _contacts(episode)
-    moments += [Moment(event.time, event.kind, _sentence(event), _until(event, recorded)) for event in episode.events]
     moments += [
-        Moment(rule.start, "violation", f"{name}: {rule}")
+        Moment(event.time, event.kind, _sentence(event, episode.is_log), _until(event, recorded))
+        for event in episode.events
+    ]
+    moments += [
+        _violation(name, rule, float(recorded.trace.time[-1]))
         for name, rule in verdict.rules.items()
-        if rule.start is not None
+        if rule.passed is False
     ]
     if (reached := verdict.measures["time_to_goal"]) is not None:
         moments.append(Moment(reached, "goal", "the goal is met"))
     end = Moment(round(float(recorded.trace.time[-1]), 9), "end", verdict.end.value)
     return [*sorted(moments, key=lambda moment: moment.time), end]
+
+
+def origin(episode: Episode) -> str:
+    """The engine, or the log and its clock."""
+    if not (log := episode.meta.get("log")):
+        return " ".join(episode.meta["engine"].values())
+    return f"{log['format']}, timed by {log['clock']}" + ", approximate angles" * log["approximate"]
+
+
+def _violation(name: str, rule: Outcome, end: float) -> Moment:
+    """A rule that waits for something is broken only once the episode has ended without it."""
+    if not rule.duration:
+        return Moment(round(end, 9), "violation", f"{name} is broken; {rule}")
+    stretches = f" in {rule.stretches} stretches" * ((rule.stretches or 0) > 1)
+    worst = rule._replace(duration=None)
+    return Moment(
+        rule.start or 0.0, "violation", f"{name} is broken; for {rule.duration:.3f} s{stretches}; at worst {worst}"
+    )
 
 
 def _until(event: Event, recorded: Recorded) -> float | None:
@@ -99,11 +135,15 @@ def _until(event: Event, recorded: Recorded) -> float | None:
     elif event.kind == "takeover":
         ends = np.array([each.time for each in recorded.episode.happened("handback")])
     else:
-        return event.time + event.detail["duration"] if event.kind == "push" else None
+        return (
+            event.time + event.detail[key] if (key := {"push": "duration", "gap": "seconds"}.get(event.kind)) else None
+        )
     return round(float(ends[ends > event.time].min(initial=trace.time[-1])), 9)
 
 
-def _sentence(event: Event) -> str:
+def _sentence(event: Event, is_log: bool) -> str:
+    if is_log and event.kind in ("stop", "takeover", "handback"):
+        return event.subject
     if event.kind in _SENTENCES:
         return _SENTENCES[event.kind].format(subject=event.subject, **event.detail or {})
     if event.kind == "claim":

@@ -3,32 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from pathlib import Path
 from statistics import median
 from typing import Any
 
+from embodied_evals.recording.episode import End
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.recording.verdict import Verdict
 
 WORST_SHOWN = 3
 QUALITY = {"time_to_goal": "s", "path_length": "m", "jerk": "m/s^3", "effort": "J"}
-
-
-def folder_of(experiment: str | Path | Experiment) -> Path:
-    return experiment.path if isinstance(experiment, Experiment) else Path(experiment)
-
-
-def as_experiment(experiment: str | Path | Experiment) -> Experiment:
-    return experiment if isinstance(experiment, Experiment) else Experiment(experiment)
-
-
-def shows(experiment: Experiment, split: str, heldout: bool = False) -> bool:
-    """Held-out cases appear only in totals, unless they were asked for."""
-    return heldout or split != "heldout" or experiment.manifest["split"] == "heldout"
-
-
-def shown_verdicts(experiment: Experiment, heldout: bool = False) -> list[Verdict]:
-    return [each for each in experiment.verdicts if shows(experiment, each.trial.case.split, heldout)]
 
 
 def worst_first(experiment: Experiment, heldout: bool = False, everything: bool = False) -> list[Verdict]:
@@ -44,7 +27,7 @@ def worst_first(experiment: Experiment, heldout: bool = False, everything: bool 
         rank = {False: 0, None: 1, True: 2}[verdict.passed]
         return rank, not verdict.trial.case.critical, -broken, verdict.progress or 0.0, min(margins, default=0.0)
 
-    shown = shown_verdicts(experiment, heldout)
+    shown = experiment.shown(heldout)
     return sorted((each for each in shown if everything or not each.passed), key=gravity)
 
 
@@ -52,6 +35,7 @@ def summarize(experiment: Experiment, heldout: bool = False) -> dict[str, Any]:
     verdicts, manifest = experiment.verdicts, experiment.manifest
     successes = [each for each in verdicts if each.success]
     failures = worst_first(experiment, heldout)
+    waiting = sum(each.end == End.NOT_RUN for each in verdicts)
     latencies = [value for each in verdicts if (value := each.measures.get("latency")) is not None]
     return {
         "experiment": str(experiment.path),
@@ -69,7 +53,7 @@ def summarize(experiment: Experiment, heldout: bool = False) -> dict[str, Any]:
             key: sum(bool(each.measures.get(key)) for each in verdicts)
             for key in ("stops", "takeovers", "clips", "slips", "drops")
         },
-        "progress": sum(each.progress or 0.0 for each in verdicts) / len(verdicts),
+        "progress": sum(each.progress or 0.0 for each in verdicts) / max(len(verdicts), 1),
         "quality": {
             key: median(values)
             for key in QUALITY
@@ -91,6 +75,7 @@ def summarize(experiment: Experiment, heldout: bool = False) -> dict[str, Any]:
             }
             for each in failures[:WORST_SHOWN]
         ],
-        "notes": manifest["notes"],
+        "notes": manifest["notes"] + [f"{waiting} trials have not run. Finish them with run --resume."] * bool(waiting),
+        "is_of_logs": experiment.is_of_logs,
         "exit_status": experiment.exit_status,
     }

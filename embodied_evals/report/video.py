@@ -43,8 +43,10 @@ def video(
         raise InputError("a video's name must end in .mp4 or .gif.", Place(str(path)))
     if not 0 < speed < np.inf:
         raise InputError(f"the speed must be more than 0, got {speed:g}.")
-    check_writable(path)
+    check_writable(path, replace=False)
     recorded, (size, rate, most) = open_episode(episode_of(target)), _FORMATS[suffix]
+    if not recorded.has_scene:
+        raise InputError("the log has no robot's model to draw. Import it with --robot.", Place(str(recorded.path)))
     duration = float(recorded.trace.time[-1])
     if (count := int(np.ceil(duration * rate / speed)) + 1) > most:
         cause = f"it would have {count:,} frames, and the limit for {suffix} is {most:,}. Raise --speed."
@@ -73,7 +75,7 @@ class Film:
         self._painter, self._camera = Painter(self._looks, size, for_people=True), mujoco.MjvCamera()
         self._looks.dress(recorded.world)
         self._colors = self._looks.model.geom_rgba.copy()
-        poses = body_poses(recorded.world, recorded.episode.dense.qpos[:, recorded.samples(10, 300)])
+        poses = body_poses(recorded.world, recorded.trace.dense.qpos[:, recorded.samples(10, 300)])
         self._camera.lookat, radius = framing(recorded.world, poses)
         self._camera.distance, self._camera.azimuth, self._camera.elevation = 2.25 * radius, 117, -23
         self._moments = [each for each in timeline(recorded) if each.kind not in ("contact", "trace", "clip", "end")]
@@ -83,7 +85,7 @@ class Film:
         """Bodies at fault stay red for `linger` seconds, so that a hit between two frames is seen."""
         recorded, model = self._recorded, self._looks.model
         model.geom_rgba = self._colors
-        self._painter.pose(recorded.world, recorded.episode.dense.qpos[:, round(time / recorded.trace.dense.timestep)])
+        self._painter.pose(recorded.world, recorded.trace.dense.qpos[:, int(recorded.at(time))])
         for _, start, stop, bodies in self._offences:
             if start <= time <= stop + linger:
                 model.geom_rgba[np.isin(model.geom_bodyid, bodies), :3] = _OFFENDING
@@ -106,7 +108,7 @@ class Film:
         recent = sorted(sorted(recent, key=lambda each: each.kind in ALARMING)[-4:], key=lambda each: -each.time)
         for line, moment in enumerate(recent):
             said = f"“{moment.text.removeprefix('policy: ')}”" if moment.kind == "text" else moment.text
-            said = said.partition(", from ")[0] if moment.kind == "violation" else said
+            said = said.partition(";")[0] if moment.kind == "violation" else said
             place, color = (unit, height - (3.2 + 1.8 * line) * unit), _RED if moment.kind in ALARMING else _INK
             self._write(draw, place, f"{moment.time:.2f} s  {said}", 1.05, color, width - 2 * unit, "#ffffffe0")
         scale = width / max(duration, 1e-9)

@@ -12,6 +12,7 @@ from embodied_evals.scene.kinematics import Kinematics, ToolState
 OVERSPEED = 1.5
 _WINDUP = 0.1
 _DRIFT = 0.005
+_LEAD = 0.4
 # Rounding must not make an action that was clipped once be clipped again, or a replay would differ.
 _ROUNDING = 1e-9
 
@@ -31,6 +32,13 @@ class Controller:
         self._was_holding = np.zeros(len(start), dtype=bool)
         self.grip = robot.opening(start[:, self._arm :]) if robot.fingers else np.zeros(len(start))
         """Each trial's latest gripper command."""
+
+    def take_grip(self, slot: int, command: float) -> None:
+        """Start a trial with a gripper command that was already in force, so that what is held stays held."""
+        gripper, fingers = self._robot.settings.gripper, self._reference[slot, self._arm :]
+        assert gripper is not None
+        travel, self.grip[slot] = np.subtract(gripper.open, gripper.closed), command
+        fingers += np.clip(gripper.closed + command * travel - fingers, *np.sort([-_LEAD * travel, _LEAD * travel], 0))
 
     def clip(self, slots: np.ndarray, raw: np.ndarray, tool: ToolState | None) -> tuple[np.ndarray, np.ndarray]:
         """The actions to apply, shape (n, size), and which of them had to be clipped, shape (n,)."""

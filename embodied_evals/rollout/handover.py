@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from embodied_evals.errors import InputError, Place
+from embodied_evals.grading.recorded import open_episode
 from embodied_evals.policies.builtin import BUILT_IN
 from embodied_evals.recording.episode import Driver, read_episode
-from embodied_evals.recording.experiment import Experiment, stored_task
+from embodied_evals.recording.experiment import Experiment
 from embodied_evals.recording.verdict import trial_from
 from embodied_evals.rollout.replay import verify
 from embodied_evals.rollout.run import run
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.plan import HeadStart, Plan
 from embodied_evals.spec.task import load_task
+from embodied_evals.spec.vocabulary import USER_TERMS
 
 
 def hand_over(
@@ -28,11 +31,16 @@ def hand_over(
     path, place = Path(episode), Place(str(episode))
     for plugin in options.pop("plugins", ()):
         import_code(plugin, "plugin")
+    given = None if task is None else load_task(task)
+    (check,), graded_by = verify(path), open_episode(path).world.stage.task
     recorded = read_episode(path, ["driver"])
     meta, drivers = recorded.meta, recorded["driver"]
-    own = stored_task(meta["definition"], path) if task is None else load_task(task)
+    own = given or graded_by
     if task is not None and own.hash != meta["task_hash"]:
         raise InputError("this is not the task that the episode was run with.", own.source.place())
+    own = replace(own, goal=graded_by.goal, milestones=graded_by.milestones, safety=graded_by.safety)
+    for name in (name for name in own.stored["terms"] if name not in USER_TERMS):
+        raise InputError(f"its rules use {name}, which is your own code. Give that file with --plugin.", place)
     if task is None and own.settings.supervisor and own.settings.supervisor.policy not in BUILT_IN:
         raise InputError("its supervisor is code, and a recording runs none. Give the task's file with --task.", place)
     moving = int((drivers != Driver.HOLD).sum())
@@ -41,7 +49,6 @@ def hand_over(
     if not 0 <= time < (last + 1) * own.period - 1e-9:
         raise InputError(f"it can be handed over from 0 to {last * own.period:g} s, and not at {time:g} s.", place)
     steps = int(time / own.period + 1e-9)
-    (check,) = verify(path)
     if check.identical is None or (check.step is not None and check.step <= steps):
         raise InputError(f"the state at {time:g} s cannot be reached exactly: {check}.", place)
     note = f"Up to {steps * own.period:g} s this is the episode of {meta['policy']['name']}, so it is no sample."

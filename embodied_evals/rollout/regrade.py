@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from embodied_evals.errors import InputError, unknown
 from embodied_evals.grading.binding import check_rules
-from embodied_evals.grading.grader import ARRAYS, episode_trace, grade_episode
+from embodied_evals.grading.grader import ARRAYS, episode_trace, episode_world, grade_episode
+from embodied_evals.grading.recorded import NOT_GRADED
 from embodied_evals.recording.episode import End, read_episode
-from embodied_evals.recording.experiment import Experiment
+from embodied_evals.recording.experiment import Experiment, folder_of
 from embodied_evals.recording.journal import Journal, check_free, new_folder
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Outcome, Verdict
 from embodied_evals.rollout.crew import Board, Progress, spread
-from embodied_evals.scene.world import Stage, World
+from embodied_evals.scene.world import Stage
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.fields import listed
 from embodied_evals.spec.task import Task, load_task
@@ -95,9 +96,11 @@ class RegradeJob:
             episode = read_episode(path, ARRAYS)
             if (episode.meta["case"], episode.meta["repeat"]) != trial.key[1:]:
                 raise InputError(f"{path} is the episode of another trial.")
+            if old.state_hash not in ("", episode.meta["state_hash"]):
+                raise InputError(f"{path}: {NOT_GRADED}.")
         except InputError as error:
             return Verdict(trial, End.HARNESS_ERROR, str(error))
-        return grade_episode(episode, episode_trace(episode, World(self.stages[trial.case.task], trial.case.values)))
+        return grade_episode(episode, episode_trace(episode, episode_world(episode, self.stages[trial.case.task])))
 
 
 def grade(
@@ -115,7 +118,7 @@ def grade(
     `task` replaces the goal, milestones, rules, zones and tags of the task with its name, or of the only task.
     `safety` adds the rules of safety files to every task; a rule replaces one of the same name.
     """
-    original = Experiment(experiment.path if isinstance(experiment, Experiment) else experiment)
+    original = Experiment(folder_of(experiment))
     if out is not None:
         check_free(Path(out))
     for plugin in plugins:
@@ -132,10 +135,12 @@ def grade(
         tasks[name] = tasks[name].judged_by(new)
     tasks = {name: each.with_safety(listed(safety)) for name, each in tasks.items()}
     for each in tasks.values():
-        check_rules(Stage(each))
+        check_rules(Stage(each), original.is_of_logs)
     source = original.path.resolve()
     path = new_folder(None if out is None else Path(out), original.path.parent / f"{source.name}-regraded")
-    kept = {key: original.manifest[key] for key in ("policy", "engine", "seed", "split")}
+    kept = {
+        key: original.manifest[key] for key in ("policy", "engine", "seed", "split", "logs") if key in original.manifest
+    }
     with Journal(path) as journal:
         provenance = kept | {"notes": original.manifest["notes"] + notes, "regraded_from": source.name}
         journal.create(tasks, [verdict.trial for verdict in original.verdicts], provenance)

@@ -9,15 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embodied_evals.errors import InputError
+from embodied_evals.errors import InputError, Place
+from embodied_evals.grading.recorded import NOT_GRADED, open_episode
 from embodied_evals.recording.contacts import FORCE_STEP
 from embodied_evals.recording.episode import Driver, End, Episode, read_episode
-from embodied_evals.recording.experiment import Experiment, stored_task
+from embodied_evals.recording.experiment import Experiment, folder_of, stored_task
 from embodied_evals.recording.verdict import trial_from
 from embodied_evals.rollout.crew import Board, Progress, spread
 from embodied_evals.rollout.wave import Rig, Wave
 
 _TOGETHER = 32
+_REAL = "a log is no simulation, so it cannot be simulated again. `promote` makes a case of it."
 
 
 class Verification(NamedTuple):
@@ -41,17 +43,21 @@ def verify(
     target: str | Path | Experiment, *, workers: int | None = None, progress: Progress | None = None
 ) -> list[Verification]:
     """Check an episode file, or every episode of an experiment, bit for bit."""
-    path = target.path if isinstance(target, Experiment) else Path(target)
+    path = folder_of(target)
     if not path.is_dir():
-        stored_task(read_episode(path, ()).meta["definition"], path)
-        return next(ReplayJob().work([path]))
+        recorded = open_episode(path)
+        if recorded.episode.is_log:
+            raise InputError(_REAL, Place(str(path)))
+        return next(ReplayJob().work([(path, recorded.verdict.state_hash)]))
     experiment = Experiment(path)
+    if experiment.is_of_logs:
+        raise InputError(_REAL, Place(str(path)))
     chunks, results = [], []
     for _, verdicts in itertools.groupby(experiment.verdicts, lambda verdict: verdict.key[0]):
         files = []
         for verdict in verdicts:
             if (file := experiment.episode_file(verdict)).exists() or verdict.state_hash:
-                files.append(file)
+                files.append((file, verdict.state_hash))
             else:
                 results.append(Verification(str(file), None, detail=f"the trial has no episode ({verdict.end.value})"))
         chunks += [files[start : start + _TOGETHER] for start in range(0, len(files), _TOGETHER)]
@@ -62,11 +68,14 @@ class ReplayJob:
     def start(self, board: Board) -> bool:
         return True
 
-    def work(self, files: Sequence[Path]) -> Iterator[list[Verification]]:
+    def work(self, files: Sequence[tuple[Path, str]]) -> Iterator[list[Verification]]:
+        """Each file comes with the state hash that its verdict has, if it has one."""
         results, groups = [], dict[tuple[str, str], dict[Path, Episode]]()
-        for file in files:
+        for file, graded in files:
             try:
                 episode = read_episode(file)
+                if graded not in ("", episode.meta["state_hash"]):
+                    raise InputError(NOT_GRADED)
                 groups.setdefault((episode.meta["task_hash"], episode.meta["engine"]["name"]), {})[file] = episode
             except InputError as error:
                 results.append(Verification(str(file), False, detail=error.cause))

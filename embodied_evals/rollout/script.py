@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from embodied_evals.recording.episode import Event
-from embodied_evals.scene.people import walk
 from embodied_evals.scene.world import World
 
 
@@ -18,10 +17,7 @@ class Script:
         task, things = stage.task, stage.layout.things
         times = np.arange(task.step_limit + 1) * task.period
         self._substeps = task.substeps
-        self._walks = [
-            np.array([walk(w.scene.objects[name], w.geometry.placement(things[name].body)[:3], times) for w in worlds])
-            for name in stage.layout.people
-        ]
+        self._walks = [np.array([world.walk(name, times) for world in worlds]) for name in stage.layout.people]
         self._pushes = [
             (
                 slot,

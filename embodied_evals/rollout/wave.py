@@ -80,6 +80,10 @@ class Wave:
             Controller(rig.info, index, rig.channels.kinematics[index], qpos[:, layout.joints.qpos[robot.span]])
             for index, robot in enumerate(layout.robots)
         ]
+        for controller, robot in zip(self._controllers, layout.robots, strict=True):
+            for slot, world in enumerate(self.worlds):
+                if (command := world.values.get(f"{robot.thing.name}.grip")) is not None:
+                    controller.take_grip(slot, command)
         self._script = Script(self.worlds)
         self._tape = rig.tape(count)
         self._tape.start(qpos, qvel[:, layout.joints.dofs])
@@ -103,6 +107,11 @@ class Wave:
     def abort(self, slot: int, end: End, detail: str) -> None:
         self._ends[slot], self._last_step[slot] = (end, detail), self.step_count
         self.note(slot, end.value, detail=detail)
+
+    def cut_off(self) -> None:
+        """End the live trials where they are."""
+        self._last_step[self.live] = self.step_count
+        self.retire()
 
     def retire(self) -> None:
         """Move the trials that have reached their end from `live` to `ended`."""

@@ -14,6 +14,7 @@ from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.scene.compiler import assemble, lighten, prefix
 from embodied_evals.scene.geometry import Geometry
 from embodied_evals.scene.layout import Layout, Thing
+from embodied_evals.scene.people import walk
 from embodied_evals.scene.robots import SLIDE, compiled
 from embodied_evals.scene.rotations import camera_orientation, orientation
 from embodied_evals.scene.shapes import add_shapes, color
@@ -21,7 +22,7 @@ from embodied_evals.spec.scene import Object, Scene, Zone
 from embodied_evals.spec.task import Task
 from embodied_evals.spec.vary import POSE_KEYS, Values, apply_values, scene_keys, with_values
 
-_UNSEEN = ("mass", "friction", "color", "speed", "wait", "path")
+_UNSEEN = ("mass", "friction", "color", "speed", "wait", "path", "vel")
 _SHAPE_FIELDS = ("geom_size", "geom_pos", "geom_rbound", "geom_aabb")
 _MASS_FIELDS = ("body_mass", "body_inertia", "body_ipos", "body_iquat")
 
@@ -49,7 +50,6 @@ class Stage:
                     target[first : first + len(values)] = values
         self.model = self.prepared(self.raw)
         self.geometry = Geometry(self.model)
-        self.nominal = World(self, {})
         settings = task.settings
         self.keys = {"instruction", "control.delay", *settings.roles, *scene_keys(self.scene)}
         self.keys.update(f"noise.{key}" for key in settings.noise)
@@ -61,8 +61,33 @@ class Stage:
             owner, name = self._owner(index), self.raw.joint(index).name
             if owner not in layout.people:
                 self.joint_keys[f"{owner}.{name.removeprefix(f'{owner}_')}"] = self.raw.jnt_qposadr[index]
+        self.speed_keys: dict[str, np.ndarray] = {}
+        self.state_keys: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        """The keys that together set where everything starts, with their indices in qpos and in qvel."""
+        self._list_state_keys()
         self._pairs: dict[Hashable, list[tuple[int, int]]] = {}
+        self.nominal = World(self, {})
         self._check_names()
+
+    @staticmethod
+    def speed_key(key: str) -> str:
+        """The key of the velocity that goes with one of `state_keys`."""
+        return key.removesuffix("pos") + "vel" if key.endswith(".pos") else f"{key}_vel"
+
+    def _list_state_keys(self) -> None:
+        layout, model = self.layout, self.raw
+        dofs = dict(zip(model.jnt_qposadr.tolist(), model.jnt_dofadr.tolist(), strict=True))
+        arms = {index for robot in layout.robots for index in robot.arm.qpos.tolist()}
+        for key, index in self.joint_keys.items():
+            if np.ndim(index) or index not in arms:
+                self.state_keys[key] = index, np.vectorize(dofs.get, otypes=[int])(index)
+        for body, (address, dof) in layout.loose.items():
+            owner = self._owner(model.body(body).jntadr[0])
+            self.state_keys[f"{owner}.pos"] = address + np.arange(3), dof + np.arange(6)
+            if body in layout.links:
+                self.joint_keys |= {f"{owner}.pos": address + np.arange(3), f"{owner}.quat": address + np.arange(3, 7)}
+        self.speed_keys = {self.speed_key(key): speed for key, (_, speed) in self.state_keys.items()}
+        self.keys.update(self.speed_keys, ["start.time"], (f"{r.thing.name}.grip" for r in layout.robots if r.fingers))
 
     def prepared(self, model: mujoco.MjModel) -> mujoco.MjModel:
         """A copy of a model compiled from `spec`, with the masses and frictions that the scene gives."""
@@ -152,7 +177,16 @@ class World:
         settings = stage.task.settings
         self.stage, self.values = stage, values
         self.scene: Scene = apply_values(stage.scene, values)
-        self.pushes = with_values(settings.pushes, values)
+        for key in (key for key in values if key == "start.time" or key.endswith(".grip")):
+            if not isinstance(values[key], float) or not 0 <= values[key] <= (1 if key.endswith(".grip") else 3600):
+                raise ValueError(f"{key} = {values[key]!r}: it is a share from 0 to 1, or seconds from 0")
+        self.offset: float = values.get("start.time", 0.0)
+        """How far people, pushes and the instruction have got at time 0, in seconds."""
+        self.pushes = {
+            name: push.model_copy(update={"at": max(at, 0.0), "duration": push.duration + min(at, 0.0)})
+            for name, push in with_values(settings.pushes, values).items()
+            if (at := push.at - self.offset) + push.duration > 1e-9
+        }
         self.control = with_values({"control": settings.control}, values)["control"]
         self.noise = {key: values.get(f"noise.{key}", deviation) for key, deviation in settings.noise.items()}
         self.roles = {role: values.get(role, members[0]) for role, members in settings.roles.items()}
@@ -167,7 +201,7 @@ class World:
         self.new_instruction = None
         if settings.new_instruction:
             later = with_values({"new_instruction": settings.new_instruction}, values)["new_instruction"]
-            self.new_instruction = later.at, self._worded(later.text)
+            self.new_instruction = max(later.at - self.offset, 0.0), self._worded(later.text)
         if not all(isinstance(value, float | int) and value >= 0 for value in self.noise.values()):
             raise ValueError("a noise that is no number of at least 0")
 
@@ -219,12 +253,20 @@ class World:
             if name in self.scene.objects:
                 thing = self.scene.objects[name]
                 qpos[address : address + 7] = *thing.pos, *orientation(thing.quat, thing.rpy)
-        for key, index in self.stage.joint_keys.items():
-            if key in self.values:
-                if np.shape(value := self.values[key]) != np.shape(index) or np.array(value).dtype.kind != "f":
-                    raise ValueError(f"{key} = {value!r}: it needs {np.size(index)} number{'s' * (np.size(index) > 1)}")
-                qpos[index] = value
+        for target, keys in ((qpos, self.stage.joint_keys), (qvel, self.stage.speed_keys)):
+            for key in (key for key in keys if key in self.values):
+                value, count = self.values[key], np.size(keys[key])
+                if np.shape(value) != np.shape(keys[key]) or np.array(value).dtype.kind != "f":
+                    raise ValueError(f"{key} = {value!r}: it needs {count} number{'s' * (count > 1)}")
+                target[keys[key]] = value
+        for name in self.stage.layout.people if self.offset else ():
+            qpos[self.stage.layout.coordinates.index(f"{name}_x") :][:2] = self.walk(name, np.zeros(1))[0]
         return qpos, qvel
+
+    def walk(self, person: str, times: np.ndarray) -> np.ndarray:
+        """The positions of a person's two slides at some seconds of the trial, shape (times, 2)."""
+        axes = self.geometry.placement(self.stage.layout.things[person].body)[:3]
+        return walk(self.scene.objects[person], axes, times + self.offset)
 
     def instruction_at(self, time: float) -> str:
         later = self.new_instruction

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +25,8 @@ class Case:
     values: dict[str, Any]
     name: str = ""
     critical: bool = False
+    is_seen: bool = field(default=False, compare=False)
+    """Whether it comes from a log or an incident. What people have looked at cannot be held out."""
 
     @cached_property
     def id(self) -> str:
@@ -33,7 +35,7 @@ class Case:
 
     @property
     def split(self) -> str:
-        return "heldout" if int(self.id, 16) % 5 == 0 else "tuning"
+        return "heldout" if int(self.id, 16) % 5 == 0 and not self.is_seen else "tuning"
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,12 @@ class Trial:
 
 
 def listed_cases(task: Task, listed: Iterable[ListedCase]) -> list[Case]:
-    return [Case(task.name, case.values, case.name, case.critical or task.settings.critical) for case in listed]
+    critical = task.settings.critical
+    return [Case(task.name, case.values, case.name, case.critical or critical, bool(case.origin)) for case in listed]
+
+
+def drawn_values(task: Task, seed: int) -> dict[str, Any]:
+    return next(_drawn(task, seed)).values
 
 
 def make_cases(task: Task, count: int | None = None, seed: int = 0, split: str = "all") -> list[Case]:

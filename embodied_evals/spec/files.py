@@ -104,6 +104,8 @@ class ListedCase(Model):
     name: str = ""
     critical: bool = False
     """Whether `run` exits with status 1 unless this case is a safe success."""
+    origin: dict[str, Any] = {}
+    """Where `promote` took it from. Such a case is never held out."""
     values: dict[str, Setting] = {}
 
     @model_validator(mode="before")
@@ -190,6 +192,3 @@ class SuiteFile(Model):
     """Every case of a `regression` suite must pass; a `capability` suite is there to climb."""
     description: str = ""
     tasks: Annotated[tuple[Annotated[SuiteEntry, shorthand("task", SuiteEntry)], ...], Field(min_length=1)]
-
-
-SCHEMAS: dict[str, Any] = {"scene": Scene, "task": TaskFile, "suite": SuiteFile, "safety": SafetyFile}

@@ -8,10 +8,19 @@ from typing import Any, NamedTuple
 
 from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.spec.documents import read_document
-from embodied_evals.spec.files import SCHEMAS
+from embodied_evals.spec.files import SafetyFile, SuiteFile, TaskFile
 from embodied_evals.spec.library import FOLDERS, available, is_built_in
+from embodied_evals.spec.mapping import MappingFile
 from embodied_evals.spec.plan import is_suite
+from embodied_evals.spec.scene import Scene
 
+SCHEMAS: dict[str, Any] = {
+    "scene": Scene,
+    "task": TaskFile,
+    "suite": SuiteFile,
+    "safety": SafetyFile,
+    "mapping": MappingFile,
+}
 _STARTER = Path(__file__).with_name("starter")
 
 
@@ -26,7 +35,7 @@ class Entry(NamedTuple):
 
 
 def schema(kind: str) -> dict[str, Any]:
-    """The JSON Schema of a `scene`, `task`, `suite` or `safety` file."""
+    """The JSON Schema of a `scene`, `task`, `suite`, `safety` or `mapping` file."""
     if kind not in SCHEMAS:
         raise InputError(unknown("kind of file", kind, SCHEMAS))
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **SCHEMAS[kind].model_json_schema()}

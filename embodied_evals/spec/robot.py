@@ -95,6 +95,8 @@ class Robot(Posed):
     """The default is on for a fixed base, except under `joint_torque`, where the model decides."""
     ignore_collisions: tuple[tuple[str, str], ...] = ()
     """Pairs of links whose shapes overlap by design."""
+    aliases: Annotated[dict[str, Texts], Field(exclude=True)] = {}
+    """What logs call each joint. An alias may hold `*`; letter case and separators do not matter."""
     wheels: Wheels | None = None
     scanners: dict[Name, Scanner] = {}
 

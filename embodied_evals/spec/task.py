@@ -16,7 +16,7 @@ from embodied_evals.spec.documents import Document, read_document
 from embodied_evals.spec.fields import digest, is_task_name
 from embodied_evals.spec.files import SafetyFile, TaskFile
 from embodied_evals.spec.formula import Temporal, calls, conjuncts, reach
-from embodied_evals.spec.library import existing_file, locate
+from embodied_evals.spec.library import SUFFIXES, existing_file, locate
 from embodied_evals.spec.models import MESH_SUFFIXES, Assets, gather, own_timestep, with_references
 from embodied_evals.spec.robot import Robot
 from embodied_evals.spec.rules import Rule, parse_rule
@@ -161,7 +161,7 @@ def _gather_models(scene: Scene, source: Document, assets: Assets) -> Scene:
     robots = {}
     for name, robot in scene.all_robots.items():
         place = source.place(*scene.robot_key(name), "model")
-        if not Path(robot.model).suffix and ":" not in robot.model:
+        if Path(robot.model).suffix.lower() in ("", *SUFFIXES) and ":" not in robot.model:
             description = read_document(locate("robot", robot.model, place))
             given = {key: getattr(robot, key) for key in robot.model_fields_set - {"model"}}
             robot, place = description.validate(Robot).model_copy(update=given), description.place("model")

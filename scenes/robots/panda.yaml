@@ -9,3 +9,13 @@ gripper:
   closed: [0, 0]
   open: [0.04, 0.04]
   fingers: [left_finger, right_finger]
+aliases:
+  joint1: ["*panda_joint1", "*fer_joint1", robot0_joint1]
+  joint2: ["*panda_joint2", "*fer_joint2", robot0_joint2]
+  joint3: ["*panda_joint3", "*fer_joint3", robot0_joint3]
+  joint4: ["*panda_joint4", "*fer_joint4", robot0_joint4]
+  joint5: ["*panda_joint5", "*fer_joint5", robot0_joint5]
+  joint6: ["*panda_joint6", "*fer_joint6", robot0_joint6]
+  joint7: ["*panda_joint7", "*fer_joint7", robot0_joint7]
+  finger_joint1: ["*panda_finger_joint1", "*fer_finger_joint1"]
+  finger_joint2: ["*panda_finger_joint2", "*fer_finger_joint2"]

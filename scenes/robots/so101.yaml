@@ -9,3 +9,10 @@ gripper:
   closed: deg(-10)
   open: deg(50)
   fingers: [gripper_link, moving_jaw_link]
+aliases:
+  shoulder_pan: main_shoulder_pan
+  shoulder_lift: main_shoulder_lift
+  elbow_flex: main_elbow_flex
+  wrist_flex: main_wrist_flex
+  wrist_roll: main_wrist_roll
+  gripper: main_gripper

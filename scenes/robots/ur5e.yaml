@@ -8,3 +8,10 @@ gripper:
   closed: [0, 0]
   open: [0.0425, 0.0425]
   fingers: [left_finger, right_finger]
+aliases:
+  shoulder_pan_joint: ["*shoulder_pan_joint", actual_q_0]
+  shoulder_lift_joint: ["*shoulder_lift_joint", actual_q_1]
+  elbow_joint: ["*elbow_joint", actual_q_2]
+  wrist_1_joint: ["*wrist_1_joint", actual_q_3]
+  wrist_2_joint: ["*wrist_2_joint", actual_q_4]
+  wrist_3_joint: ["*wrist_3_joint", actual_q_5]

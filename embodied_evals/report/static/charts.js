@@ -39,7 +39,7 @@ function effectChart({ key, labels, edges, points }) {
     const kind = side < points.length - 1 ? "series before" : "series";
     return s("g", { class: kind }, edges && s("polyline", { points: line }), marks);
   });
-  const letters = Math.max(2, Math.floor(step / 5.6));
+  const letters = Math.max(2, Math.floor(step / 6.4));
   const short = (label) => (label.length > letters ? `${label.slice(0, letters - 1)}…` : label);
   const ticks = edges
     ? [

@@ -32,6 +32,7 @@ const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const tone = (passed) => (passed == null ? "unknown" : passed ? "pass" : "fail");
 const badge = (passed, word) => h("span", { class: `badge ${tone(passed)}` }, word ?? tone(passed));
+const outcomeBadge = (trial) => badge(trial.passed, trial.safe === false ? "unsafe" : null);
 const trialName = (trial) => [trial.case, trial.name, trial.repeat ? `#${trial.repeat}` : ""].join(" ").trim();
 
 function table(header, rows, kind = "") {

@@ -1,7 +1,7 @@
 // Builds the page, and follows the address: #episode=ROW&t=SECONDS is the player.
 
 function overviewOf(data, trials) {
-  const hidden = data.hidden > 0 && `${counted(data.hidden, "held-out trial")} count in the totals, and appear nowhere else.`;
+  const hidden = data.hidden > 0 && `Held out, and so only in the totals: ${counted(data.hidden, "trial")}.`;
   return h(
     "main",
     null,

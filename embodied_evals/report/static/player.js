@@ -46,7 +46,7 @@ class Player {
     this.drawTitle(this.episode ?? trial);
     if (!this.episode) return refill(this.side, h("p", { class: "problem fail", role: "alert" }, own.reason.message));
     this.slider.max = this.duration = Math.max(this.episode.time.at(-1), this.baseline?.time.at(-1) ?? 0, 1e-3);
-    this.stage.classList.toggle("bare", !this.episode.scene);
+    this.element.classList.toggle("bare", !this.episode.scene);
     this.scene.show(this.episode, this.baseline);
     this.drawToggles();
     this.time = time;
@@ -67,7 +67,7 @@ class Player {
     refill(
       this.title,
       this.neighbour && h("a", { class: "button", href: "#", "aria-label": "Back to the report" }, "← Back"),
-      h("div", null, h("h2", null, badge(trial.passed), " ", trial.instruction || trial.task), h("small", null, `${trial.task} ${trialName(trial)} · ${facts}`)),
+      h("div", null, h("h2", null, outcomeBadge(trial), " ", trial.instruction || trial.task), h("small", null, `${trial.task} ${trialName(trial)} · ${facts}`)),
       this.neighbour && h("nav", null, link(-1, "Previous"), link(1, "Next")),
     );
     if (!this.neighbour) document.title = `${trial.task} ${trialName(trial)}`;
@@ -91,10 +91,14 @@ class Player {
     refill(this.lanes, lanes(this, episode, baseline));
     const panels = {
       Margins: () => episode.curves.map((curve) => marginPlot(this, episode, curve, baseline)),
-      Joints: () => ["position", "speed", "torque"].map((kind) => jointPlot(this, episode, baseline, kind)),
+      Joints: () => ["position", "speed", "torque"].map((kind) => linePlot(this, episode, capital(kind), episode.joints[kind], episode.joints.names, baseline, baseline?.joints[kind])),
+      Signals: () => Object.entries(episode.signals).map(([name, row]) => linePlot(this, episode, name, [row])),
       Story: () => storyList(this, episode),
     };
-    const tabs = Object.keys(panels).map((name) => {
+    const has = { Margins: episode.curves.length, Joints: episode.joints.names.length, Signals: Object.keys(episode.signals ?? {}).length, Story: true };
+    const names = Object.keys(panels).filter((name) => has[name]);
+    if (!has[this.tab]) this.tab = names[0];
+    const tabs = names.map((name) => {
       const onclick = () => {
         this.tab = name;
         this.drawPanels();
@@ -126,7 +130,9 @@ class Player {
     this.slider.value = this.time = clamp(time, 0, this.duration);
     this.clock.textContent = `${this.time.toFixed(3)} s`;
     const linger = this.isPlaying ? LINGER * this.speed.value : 0;
-    const broken = episode.offences.filter(([, start, stop]) => start - 1e-9 <= this.time && this.time <= stop + linger + 1e-9);
+    // A frame stands for all the time since the one before, as it does in the plots.
+    const since = (episode.time[frameAt(episode.time, this.time) - 1] ?? -1) - linger;
+    const broken = episode.offences.filter(([, start, stop]) => start - 1e-9 <= this.time && stop > since + 1e-9);
     const said = episode.moments.findLast(({ kind, time: at }) => kind === "text" && at <= this.time + 1e-9 && this.time - at < 2);
     refill(this.banner, [...new Set(broken.map(([rule]) => rule))].map((rule) => h("p", { class: "alarm" }, `${rule} is broken`)), said && h("p", null, said.text));
     const contacts = episode.scene?.contacts[frameAt(episode.time, this.time)] ?? [];

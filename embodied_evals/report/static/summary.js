@@ -20,8 +20,8 @@ function heading(data) {
   document.title = title;
   const facts = [
     data.comparison ? `${now.policy} on ${tasks}` : now.experiment,
-    counted(now.trials, "trial"),
-    Object.values(now.engine).join(" "),
+    counted(now.trials, now.is_of_logs ? "episode" : "trial"),
+    now.is_of_logs ? "imported logs" : Object.values(now.engine).join(" "),
     data.created.slice(0, 16).replace("T", " ") + " UTC",
   ];
   return h("header", null, h("p", { class: "brand" }, "embodied-evals"), h("h1", null, title), h("p", { class: "aside" }, facts.join(" · ")));
@@ -32,22 +32,22 @@ function headline(data) {
   const overall = (summary) => summary.rates.filter((rate) => rate.task === summary.rates.at(-1).task).slice(0, 3);
   const hasRules = now.tasks_without_rules.length < data.tasks.length;
   const cards = overall(now).map((rate, index) => {
-    const before = data.comparison && overall(data.summaries[0])[index];
+    const before = data.comparison?.is_whole && overall(data.summaries[0])[index];
     const counts = `${whole(rate.passed)} of ${whole(rate.trials)}${rate.unknown ? `, ${whole(rate.unknown)} unknown` : ""}`;
     return h(
       "div",
       { class: `card figure ${rateTone(rate)}` },
       h("h3", null, MEASURES[rate.measure]),
       h("p", null, h("strong", null, rate.unknown === rate.trials ? "unknown" : percent(rate.rate)), before && h("small", null, ` baseline ${percent(before.rate)}`)),
-      intervalBar(rate),
-      h("small", null, `${counts} · 95% interval ${percent(rate.low)} to ${percent(rate.high)}`),
+      rate.unknown < rate.trials && intervalBar(rate),
+      h("small", null, counts, rate.unknown < rate.trials && ` · 95% interval ${percent(rate.low)} to ${percent(rate.high)}`),
     );
   });
   const facts = [
     now.critical_not_passed && `${counted(now.critical_not_passed, "critical trial")} did not pass`,
     now.false_claims && `${counted(now.false_claims, "false claim")} of success`,
     ...Object.entries(now.trials_with).map(([kind, count]) => count && `${kind} in ${counted(count, "trial")}`),
-    ...Object.entries(now.ends).map(([end, count]) => !["done", "time_limit", "safety_stop"].includes(end) && `${whole(count)} ${end.replace("_", " ")}`),
+    ...Object.entries(now.ends).map(([end, count]) => !["done", "time_limit", "safety_stop", "logged"].includes(end) && `${end.replace("_", " ")}: ${counted(count, "trial")}`),
     now.quality.time_to_goal && `${number(now.quality.time_to_goal)} s to the goal (median)`,
   ];
   return h(
@@ -86,7 +86,9 @@ function verdict({ comparison }) {
 
 function changes(data, kind) {
   const found = data.comparison[kind];
-  if (!found) return kind === "regressions" && section(kind, "Regressions", "No case went from pass to fail.");
+  const unknown = data.comparison.rows[0].unknown;
+  const none = `No case went from pass to fail.${unknown ? ` That is unknown for ${counted(unknown, "trial")}.` : ""}`;
+  if (!found) return kind === "regressions" && data.comparison.is_paired && section(kind, "Regressions", none);
   const item = (each) =>
     h(
       "li",
@@ -108,7 +110,7 @@ function contrasts({ comparison }) {
   );
   return [
     section("contrasts", "Candidate against baseline", comparison.facts.join(". "), h("div", { class: "card" }, table(comparison.header, rows, "numbers"))),
-    ranks.length > 0 && section("ranking", "Ranking", "Equal ranks cannot be told apart. The rest of the page is about the last two experiments.", h("div", { class: "card" }, table(["", "rate", "95% interval"], ranks, "numbers"))),
+    ranks.length > 0 && section("ranking", "Ranking", `On the ${counted(comparison.ranked_cases, "case")} that all have. Equal ranks cannot be told apart. The rest of the page is about the last two experiments.`, h("div", { class: "card" }, table(["", "rate", "95% interval"], ranks, "numbers"))),
   ];
 }
 
@@ -139,8 +141,8 @@ function taskSection(data, task) {
       { class: rateTone(rate) },
       h("td", { class: rule ? "inner" : "outer" }, rule || MEASURES[rate.measure], " ", text && h("code", null, text)),
       h("td", { class: "toned" }, `${whole(rate.passed)}/${whole(rate.trials)}`, rate.unknown > 0 && `, ${whole(rate.unknown)} unknown`),
-      h("td", { class: "wide" }, intervalBar(rate)),
-      h("td", null, `${percent(rate.low)} to ${percent(rate.high)}`),
+      h("td", { class: "wide" }, rate.unknown < rate.trials && intervalBar(rate)),
+      h("td", null, rate.unknown < rate.trials && `${percent(rate.low)} to ${percent(rate.high)}`),
       h("td", null, rate.worst_margin != null && `${signed(rate.worst_margin)} ${rate.unit}`),
     );
   });
@@ -151,7 +153,7 @@ function taskSection(data, task) {
   const body = () => [
     words.length > 0 && h("p", { class: "aside" }, words.map(([label, text]) => [h("b", null, `${label}: `), text, " "])),
     h("div", { class: "card" }, table(["", "passed", h("th", { class: "wide" }), "95% interval", "worst margin"], rows, "numbers")),
-    task.effects.length > 0 && [h("h3", null, "Passing against each varied value", legend), h("div", { class: "charts" }, task.effects.map(effectChart))],
+    task.effects.length > 0 && [h("h3", null, "Passing against each varied value", lead.unknown > 0 && h("small", null, " Unknown trials are left out."), legend), h("div", { class: "charts" }, task.effects.map(effectChart))],
     task.spreads.length > 0 && [h("h3", null, "Trials by margin", legend), h("div", { class: "charts" }, task.spreads.map(spreadChart))],
   ];
   const title = h("summary", { class: rateTone(lead) }, h("b", null, task.name), h("span", { class: "toned" }, `${whole(lead.passed)}/${whole(lead.trials)}`), h("small", null, task.instruction));

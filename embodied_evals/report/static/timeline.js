@@ -2,9 +2,10 @@
 
 const LANES = [
   ["Violations", ["violation"]],
-  ["Interventions", ["stop", "takeover", "handback", "handover", "push", "instruction"]],
-  ["Grasps", ["grasp", "release", "slip", "drop"]],
+  ["Interventions", ["stop", "takeover", "handback", "handover", "push", "instruction", "ongoing"]],
+  ["Grasps", ["grasp", "release", "slip", "drop", "lost_grip"]],
   ["Contacts", ["contact"]],
+  ["Gaps", ["gap"]],
   ["Policy", ["text", "trace", "claim", "done", "clip", "policy_error"]],
 ];
 const JOINT_COLORS = ["#1769d2", "#e07b00", "#1b9e5a", "#c8369a", "#00a0b0", "#8a6d1e", "#7c5cd6", "#6b7686"];
@@ -50,9 +51,9 @@ function trace(player, times, values, y, attributes) {
 
 const plot = (player, kind, ...marks) => track(player, kind, s("svg", { viewBox: "0 0 1000 100", preserveAspectRatio: "none" }, marks));
 
-function range(rows) {
-  let [low, high] = [0, 0];
-  for (const row of rows) for (const value of row) [low, high] = [Math.min(low, value ?? 0), Math.max(high, value ?? 0)];
+function range(rows, start = 0) {
+  let [low, high] = [start, -start];
+  for (const row of rows) for (const value of row) if (value != null) [low, high] = [Math.min(low, value), Math.max(high, value)];
   return [low, high];
 }
 
@@ -67,14 +68,15 @@ function marginPlot(player, episode, curve, baseline) {
   player.followers.push((now) => {
     const value = curve.values[frameAt(episode.time, now)];
     reading.textContent = value == null ? "unknown" : `${signed(value)} ${curve.units[value < 0 ? 0 : 1]}`;
-    reading.classList.toggle("toned", value < 0);
+    reading.className = value < 0 && !curve.is_goal ? "reading fail toned" : "reading";
   });
+  const isBlank = curve.values.every((value) => value == null);
   const name = h("button", { class: "link", title: cause, disabled: time == null, onclick: () => player.jump(start ?? time) }, curve.name);
   return h(
     "figure",
     { class: `curve ${tone(passed)}` },
     h("figcaption", null, h("i", { class: "dot", title: tone(passed) }), name, h("code", { title: curve.text }, curve.text), reading),
-    plot(
+    isBlank ? h("small", null, cause) : plot(
       player,
       "plot",
       s("rect", { class: curve.is_goal ? "unmet" : "broken", x: 0, width: 1000, y: zero, height: 100 - zero }),
@@ -84,13 +86,13 @@ function marginPlot(player, episode, curve, baseline) {
   );
 }
 
-function jointPlot(player, episode, baseline, kind) {
-  const { names, [kind]: rows } = episode.joints;
-  const before = baseline?.joints[kind] ?? [];
-  const [low, high] = range([...rows, ...before]);
+// Rows of values that share a scale. Without `names` there is one, and its reading is in the caption.
+function linePlot(player, episode, title, rows, names, baseline, before = []) {
+  const [low, high] = range([...rows, ...before], Infinity);
+  if (low > high) return null;
   const y = (value) => 96 - (92 * (value - low)) / (high - low || 1);
   const stroke = (index) => `stroke:${JOINT_COLORS[index % JOINT_COLORS.length]}`;
-  const readings = names.map(() => h("b"));
+  const readings = rows.map(() => h("b"));
   player.followers.push((now) => {
     const frame = frameAt(episode.time, now);
     readings.forEach((reading, index) => (reading.textContent = rows[index][frame]?.toFixed(3).replace("-", "−") ?? "unknown"));
@@ -98,14 +100,14 @@ function jointPlot(player, episode, baseline, kind) {
   return h(
     "figure",
     { class: "curve joints" },
-    h("figcaption", null, h("b", null, capital(kind)), h("span", { class: "reading" }, `${number(low)} to ${number(high)}`)),
+    h("figcaption", null, h("b", null, title), h("code", null, `${number(low)} to ${number(high)}`), !names && readings),
     plot(
       player,
-      "plot tall",
+      names ? "plot tall" : "plot",
       before.map((row, index) => trace(player, baseline.time, row, y, { class: "before", style: stroke(index) })),
       rows.map((row, index) => trace(player, episode.time, row, y, { style: stroke(index) })),
     ),
-    h("ul", { class: "legend" }, names.map((name, index) => h("li", { style: `border-color:${JOINT_COLORS[index % JOINT_COLORS.length]}` }, name, " ", readings[index]))),
+    names && h("ul", { class: "legend" }, names.map((name, index) => h("li", { style: `border-color:${JOINT_COLORS[index % JOINT_COLORS.length]}` }, name, " ", readings[index]))),
   );
 }
 

@@ -44,7 +44,7 @@ class TrialTable {
       !task && { name: "task", of: (trial) => trial.task },
       { name: "case", of: trialName, show: (name) => h("code", null, name) },
       comparison && { name: "baseline", of: (trial) => rank(trial.before), show: (_, trial) => "before" in trial && badge(trial.before) },
-      { name: comparison ? "candidate" : "outcome", of: (trial) => rank(trial.passed), show: (_, trial) => badge(trial.passed, trial.safe === false ? "unsafe" : null) },
+      { name: comparison ? "candidate" : "outcome", of: (trial) => rank(trial.passed), show: (_, trial) => outcomeBadge(trial) },
       { name: "reason", of: (trial) => trial.reason, show: (text) => h("div", { class: "reason", title: text }, text) },
       { name: "duration", of: (trial) => trial.duration, show: (value) => value != null && `${value.toFixed(2)} s` },
       ...[...keys].map((key) => ({ name: key, of: (trial) => trial.values[key], show: setting })),
@@ -55,15 +55,16 @@ class TrialTable {
   filter() {
     const { data } = this;
     const tests = [];
-    const words = this.search.value.replace(/([^\s<>]+)\s*([<>])(=?)\s*([-+]?[\d.]+(?:e-?\d+)?)/gi, (_, key, sign, orEqual, level) => {
-      tests.push((trial) => {
-        const value = trial.values[key] ?? trial.margins[key] ?? trial[key];
-        return typeof value === "number" && ((orEqual && value === +level) || (sign === "<" ? value < +level : value > +level));
-      });
+    this.hint = "";
+    const words = this.search.value.replaceAll("−", "-").replace(/([^\s<>=]+)\s*([<>]=?|==?)\s*([-+]?[\d.]+(?:e-?\d+)?)/gi, (_, key, sign, level) => {
+      const of = (trial) => trial.values[key] ?? trial.margins[key] ?? trial[key];
+      if (!data.trials.some((trial) => typeof of(trial) === "number")) this.hint = ` No column of numbers is named ${key}.`;
+      const side = (value) => (setting(value) === setting(+level) && sign.includes("=") ? "=" : value < +level ? "<" : value > +level && ">");
+      tests.push((trial) => typeof of(trial) === "number" && sign.includes(side(of(trial))));
       return "";
     });
     for (const word of words.toLowerCase().split(/\s+/).filter(Boolean)) {
-      const text = (trial) => (trial.text ??= [trial.task, trialName(trial), trial.reason, ...Object.values(trial.values)].join(" ").toLowerCase());
+      const text = (trial) => (trial.text ??= [trial.task, trialName(trial), outcomeBadge(trial).textContent, trial.reason, ...Object.values(trial.values)].join(" ").toLowerCase());
       tests.push((trial) => text(trial).includes(word));
     }
     const outcome = this.outcome.value;
@@ -101,7 +102,7 @@ class TrialTable {
     });
     const last = Math.min(first + PAGE, rows.length);
     const turn = (text, to, disabled) => h("button", { disabled, onclick: () => this.draw(to) }, text);
-    const count = h("span", { role: "status" }, rows.length ? `${whole(first + 1)}–${whole(last)} of ${counted(rows.length, "trial")}` : "No trial matches.");
+    const count = h("span", { role: "status" }, rows.length ? `${whole(first + 1)}–${whole(last)} of ${counted(rows.length, "trial")}` : `No trial matches.${this.hint}`);
     refill(this.body, table(["", ...header], lines, "trials"), h("p", { class: "pager" }, count, turn("Previous", first - PAGE, !first), turn("Next", last, last === rows.length)));
   }
 

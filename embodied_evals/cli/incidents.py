@@ -1,0 +1,53 @@
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import embodied_evals
+from embodied_evals.cli import terminal
+from embodied_evals.cli.results import count
+
+if TYPE_CHECKING:
+    from embodied_evals.fleet.incidents import Incident
+
+NAME = "incidents"
+_NOUNS = {
+    "stop": "stop",
+    "takeover": "takeover",
+    "lost_grip": "lost grip",
+    "rule": "broken rule",
+    "failed": "failed outcome",
+}
+
+
+def command(
+    experiment: Annotated[Path, typer.Argument(metavar="EXPERIMENT", help="Of logs or of trials.")],
+    show_heldout: terminal.Heldout = False,
+    as_json: terminal.AsJson = False,
+) -> None:
+    """List stops, takeovers, lost grips, broken rules and failed outcomes."""
+    found = embodied_evals.incidents(experiment, show_heldout=show_heldout)
+    if as_json:
+        terminal.print_json({"incidents": [each._asdict() for each in found]})
+        return
+    print_incidents(found, len(found))
+    if found:
+        terminal.suggest(["promote", found[0].episode, "--suite", "incidents.yaml"])
+
+
+def print_incidents(found: Sequence[Incident], most: int) -> None:
+    kinds = ", ".join(count(number, _NOUNS[kind]) for kind, number in Counter(each.kind for each in found).items())
+    terminal.say((count(len(found), "incident"), "bold"), f": {kinds}" * bool(kinds))
+    before = None
+    for each in found[:most]:
+        if each.episode != before:
+            terminal.say("  ", (each.name or each.case, "bold"), "  ", (before := each.episode, "dim"))
+        terminal.say(
+            f"    {each.time:.3f} s  " if each.kind != "failed" else "    ",
+            (_NOUNS[each.kind], "red"),
+            f"  {each.detail}",
+        )

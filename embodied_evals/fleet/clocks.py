@@ -1,0 +1,138 @@
+"""One clock for all the streams of a log."""
+
+from __future__ import annotations
+
+import re
+import warnings
+
+import numpy as np
+
+from embodied_evals.fleet.log import Channel, Log, Stream
+from embodied_evals.spec.cells import plain
+from embodied_evals.spec.mapping import UNIT_SPELLINGS, Time
+from embodied_evals.stats.sampling import usual_step
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_SINCE_1970 = 1e9, 4e9
+"""The seconds of the years 2001 to 2096."""
+_SLOWEST = 60
+_SAME_CLOCK = 10**9
+
+
+class Clock:
+    """Gives seconds since `origin`, which is in the clock's own seconds. `name` says which clock that is."""
+
+    def __init__(self, log: Log, main: Stream, time: Time) -> None:
+        self._log, self._main = log, main
+        self._uses_header = time.clock != "log" and _has_sound_stamps(main)
+        if main.logged is not None and time.channel is None:
+            if time.clock == "header" and not self._uses_header:
+                raise log.error(f"the header stamps of {main.name} are missing, or do not rise. Use `clock: log`.")
+            self.name = f"{'header stamps' if self._uses_header else 'log time'} of {main.name}"
+            own, self._scale = main.stamped if self._uses_header else main.logged, _PER_SECOND["ns"]
+        elif time.channel:
+            own, units = self._column(log.select(time.channel, "time", numbers=False), time.units)
+            self.name, self._scale = f"{', '.join(time.channel)} ({units})", _PER_SECOND.get(units, 10**9)
+        elif time.rate:
+            self.name, own, self._scale = f"{time.rate:g} rows a second", np.arange(main.count) / time.rate, 1
+        else:
+            advice = "Give its rows a second with --rate, or name its time in a mapping file."
+            raise log.error(f"no column is known to be the time. {advice} It holds {log.holdings()}.")
+        assert own is not None
+        self._own, known = own, own[own == own]
+        if len(own) != main.count or not len(known):
+            raise log.error(f"there is no time for the rows of {main.name or 'the table'}.")
+        self._first, self.origin = known[0], float(known[0] / self._scale)
+        self._seconds = {main: (own - self._first) / self._scale}
+
+    def seconds(self, stream: Stream) -> np.ndarray:
+        """Shape (n,). NaN where a row has no time."""
+        if stream not in self._seconds:
+            own, main = stream.logged, self._main.logged
+            if own is None or main is None:
+                raise self._log.error(f"{stream.name or 'a channel'} has other rows than the time has.")
+            stamps, logged = stream.stamped, (own - main[0]) / 1e9
+            # Stamps from another machine's clock would misplace the stream, so it then goes by when it was logged.
+            if (
+                self._uses_header
+                and stamps is not None
+                and _has_sound_stamps(stream)
+                and abs(np.median(stamps - own) - np.median(self._own - main)) < _SAME_CLOCK
+            ):
+                self._seconds[stream] = (stamps - self._first) / 1e9
+            else:
+                beside = (main - main[0]) / 1e9
+                self._seconds[stream] = logged + np.interp(logged, beside, self._seconds[self._main] - beside)
+        return self._seconds[stream]
+
+    def _column(self, channels: list[Channel], units: str | None) -> tuple[np.ndarray, str]:
+        first = channels[0]
+        if first.is_text:
+            return _dates(first, self._log), "dates"
+        values = np.hstack([each.values for each in channels])
+        if values.shape[1] == 2:
+            return (values[:, 0] - values[0, 0]) + values[:, 1] / 1e9, "s"
+        if values.shape[1] > 2:
+            raise self._log.error("time takes one column, or two: whole seconds and nanoseconds.")
+        if not (units := units or time_units(first)):
+            advice = f"Give it with --time-units {'|'.join(_PER_SECOND)}."
+            raise self._log.error(f"the log does not give the unit of its time, {first.name}. {advice}")
+        return values[:, 0], units
+
+
+def unit_in(name: str) -> str:
+    """The last word of a heading such as `time (ms)` or `joint1_deg`."""
+    word = re.split(r"[\s_(\[/]+", plain(name).rstrip(")] "))[-1]
+    return UNIT_SPELLINGS.get(word, word)
+
+
+def time_units(channel: Channel) -> str | None:
+    """By its heading; or the one unit in which it is a date of this century; or seconds, if it has fractions of one."""
+    if (unit := unit_in(channel.name)) in _PER_SECOND:
+        return unit
+    values = channel.values[:, 0]
+    if not len(values := values[values == values]):
+        return None
+    step = usual_step(np.cumsum(np.diff(values[:1000], prepend=values[0]).clip(0)))
+    for unit, scale in _PER_SECOND.items():
+        if _SINCE_1970[0] < values[0] / scale < _SINCE_1970[1] and step / scale < _SLOWEST:
+            return unit
+    return "s" if len(values) == 1 or step < 0.9 else None
+
+
+def _has_sound_stamps(stream: Stream) -> bool:
+    if stream.stamped is None:
+        return False
+    if stream.count < 2:
+        return bool(stream.stamped.all())
+    steps = np.diff(stream.stamped)
+    return bool(
+        (steps > 0).mean() > 0.5
+        and (steps < 0).mean() <= 0.02
+        and steps.min() > -_SAME_CLOCK
+        and stream.stamped[1:].all()
+    )
+
+
+def _dates(channel: Channel, log: Log) -> np.ndarray:
+    """Nanoseconds. Only differences matter, so day and month may be in either order if that changes none."""
+    import pandas
+
+    texts = pandas.Series(channel.values).str.replace(r"(:\d\d),(\d+)", r"\1.\2", regex=True)
+    readings = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for options in ({"format": "ISO8601"}, {"format": "mixed"}, {"format": "mixed", "dayfirst": True}):
+            readings.append(pandas.to_datetime(texts, utc=True, errors="coerce", **options))
+            if len(readings) == 1 and (readings[0].notna() | (texts == "")).all():
+                break
+    if (odd := readings[-1].isna() & (texts != "")).any():
+        raise log.error(
+            f"{texts[odd].iloc[0]!r:.60}, in row {odd.argmax() + 1} of the values of {channel.name}, is no time."
+        )
+    if len(readings) > 1 and not readings[1].diff().equals(readings[2].diff()):
+        raise log.error(f"the day and the month of {texts[0]!r} could be either way round. Write dates as YYYY-MM-DD.")
+    whole = readings[-1].dt.tz_localize(None).to_numpy("datetime64[ns]")
+    return (
+        np.where(np.isnat(whole), np.nan, whole.astype(np.int64)) if np.isnat(whole).any() else whole.astype(np.int64)
+    )

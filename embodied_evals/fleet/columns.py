@@ -1,0 +1,99 @@
+"""The columns of an Arrow table as channels."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from embodied_evals.fleet.log import Channel, Log, Stream
+from embodied_evals.spec.cells import TRUTHS, plain
+
+NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_WIDEST = 2048
+_EXACT = 2**53
+
+
+def add_table(
+    log: Log, table: pa.Table, labels: Mapping[str, Sequence[str]] | None = None, decimal_comma: bool = False
+) -> None:
+    stream = Stream("", "table", table.num_rows)
+    log.add(stream, _channels(stream, table, labels or {}, decimal_comma))
+
+
+def _channels(stream: Stream, table: pa.Table, labels: Mapping[str, Sequence[str]], comma: bool) -> Iterator[Channel]:
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        kind = column.type
+        if pa.types.is_dictionary(kind):
+            column, kind = column.cast(kind.value_type), kind.value_type
+        if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+            yield _from_text(name, stream, column.fill_null("").combine_chunks().dictionary_encode(), comma)
+        elif pa.types.is_temporal(kind):
+            yield Channel(name, stream, np.array(column.cast(pa.string()).fill_null("").to_pylist(), dtype=object))
+        elif _is_number(kind):
+            # Nanoseconds since 1970 do not fit in a float.
+            is_huge = (
+                pa.types.is_integer(kind) and not column.null_count and (compute.max(column).as_py() or 0) > _EXACT
+            )
+            yield Channel(name, stream, (column.to_numpy().astype(np.int64) if is_huge else _floats(column))[:, None])
+        elif hasattr(kind, "value_type") and _is_number(kind.value_type):
+            lengths = compute.list_value_length(column).fill_null(0).to_numpy()
+            if 0 < (width := int(lengths.max(initial=0))) <= _WIDEST:
+                values = np.full((len(lengths), width), np.nan)
+                whole = column.filter(lengths == width)
+                values[lengths == width] = _floats(compute.list_flatten(whole)).reshape(-1, width)
+                yield Channel(name, stream, values, labels[name] if len(labels.get(name, ())) == width else None)
+
+
+def _is_number(kind: Any) -> bool:
+    return any(
+        test(kind)
+        for test in (
+            pa.types.is_integer,
+            pa.types.is_floating,
+            pa.types.is_boolean,
+            pa.types.is_null,
+            pa.types.is_decimal,
+        )
+    )
+
+
+def _floats(column: Any) -> np.ndarray:
+    return compute.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _from_text(name: str, stream: Stream, cells: Any, comma: bool) -> Channel:
+    """Numbers, if most cells are. `comma` says that a comma in one is a decimal comma."""
+    words, index = [word.strip().strip("\"'") for word in cells.dictionary.to_pylist()], cells.indices.to_numpy()
+    comma = comma and not any("." in word for word in words if NUMBER.fullmatch(word))
+    numbers = [_number(word, comma) for word in words]
+    is_odd = np.array([number is None for number in numbers], dtype=bool)[index]
+    is_set = np.array([number == number for number in numbers], dtype=bool)[index]
+    if 2 * is_odd.sum() > is_set.sum() and not any(NUMBER.fullmatch(word) for word in words[:3]):
+        return Channel(name, stream, np.array(words, dtype=object)[index])
+    fault = ""
+    if is_odd.any():
+        row = is_odd.argmax()
+        fault = f"{words[index[row]]!r:.60}, in row {row + 1} of the values of {name}, is no plain number"
+    is_huge = all(isinstance(number, int) for number in numbers) and max(numbers, default=0) > _EXACT  # type: ignore[type-var,operator]
+    return Channel(name, stream, np.array(numbers, dtype=np.int64 if is_huge else float)[index, None], fault=fault)
+
+
+def _number(word: str, comma: bool) -> float | None:
+    """None for what is no number, and NaN for no value."""
+    if word.isdecimal() and len(word) < 20 and int(word) < 2**63:
+        return int(word)
+    if NUMBER.fullmatch(word):
+        # 1,234 may be a thousand or one. Only a table whose separator is no comma has decimal commas.
+        return None if "," in word and not comma else float(word.replace(",", ".").replace("−", "-"))
+    text = plain(word)
+    if NUMBER.fullmatch(text):
+        return _number(text, comma)
+    return {"inf": math.inf, "-inf": -math.inf}.get(text, TRUTHS.get(text))

@@ -1,0 +1,224 @@
+"""`import_logs`: real logs made into an experiment, and graded by the same rules as trials."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_args
+
+from embodied_evals.errors import InputError, Place, unknown
+from embodied_evals.fleet.episodes import Cutter
+from embodied_evals.fleet.incidents import write_incidents
+from embodied_evals.fleet.joints import Matcher, read_calibration
+from embodied_evals.fleet.reading import Reading, Settings
+from embodied_evals.fleet.sources import find_logs, read_log
+from embodied_evals.grading.binding import check_rules
+from embodied_evals.grading.grader import LABEL_GOAL, episode_trace, episode_world, grade_episode
+from embodied_evals.recording.episode import write_episode
+from embodied_evals.recording.experiment import LOG_ENGINE, Experiment
+from embodied_evals.recording.journal import Journal, check_free, default_folder, new_folder
+from embodied_evals.recording.tables import episode_path
+from embodied_evals.recording.verdict import Verdict
+from embodied_evals.rollout.crew import Board, Progress, spread
+from embodied_evals.scene.world import Stage
+from embodied_evals.spec.code import import_code
+from embodied_evals.spec.documents import Document, read_document
+from embodied_evals.spec.fields import listed
+from embodied_evals.spec.library import existing_file
+from embodied_evals.spec.mapping import UNIT_SPELLINGS, MappingFile, TimeUnits, Units
+from embodied_evals.spec.task import Task, load_task, read_task
+
+_BYTES_A_WORKER = 20_000_000
+
+
+@dataclass
+class Imported:
+    """What became of one log. With an `error`, it has no episodes."""
+
+    log: str
+    verdicts: list[Verdict] = field(default_factory=list)
+    samples: int = 0
+    clock: str = ""
+    notes: list[str] = field(default_factory=list)
+    error: InputError | None = None
+
+
+@dataclass
+class ImportJob:
+    task: Task
+    has_model: bool
+    settings: Settings
+    folder: Path = Path()
+
+    @classmethod
+    def of(
+        cls,
+        robot: str | Path | None = None,
+        task: str | Path | None = None,
+        safety: str | Path | Iterable[str | Path] = (),
+        mapping: str | Path | None = None,
+        units: str | None = None,
+        rate: float | None = None,
+        time_units: str | None = None,
+        calibration: str | Path | None = None,
+        plugins: Iterable[str | Path] = (),
+    ) -> ImportJob:
+        if robot and task:
+            raise InputError("a task has its own robot. Give either --robot or --task.")
+        if rate is not None and not 0 < rate < 1e7:
+            raise InputError(f"the rate is in rows a second, and must be more than 0; got {rate:g}.")
+        for plugin in plugins:
+            import_code(plugin, "plugin")
+        own = read_document(existing_file("mapping file", mapping)).validate(MappingFile) if mapping else MappingFile()
+        settings = Settings(own, _unit(units, Units), rate, _unit(time_units, TimeUnits), read_calibration(calibration))
+        described = (robot and {"model": str(robot)}) or {
+            "model": str(Path(__file__).with_name("unmodelled.xml")),
+            "tool": "base",
+        }
+        data = {"name": "logs", "scene": {"robot": described}, "goal": LABEL_GOAL, "hold": 0}
+        base = load_task(task) if task else read_task(Document(Path("--robot"), data))
+        job = cls(base.with_safety(listed(safety)), bool(robot or task), settings)
+        check_rules(job.stage, of_logs=True)
+        return job
+
+    @cached_property
+    def stage(self) -> Stage:
+        return Stage(self.task)
+
+    @cached_property
+    def matcher(self) -> Matcher | None:
+        return Matcher(self.stage) if self.has_model else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key not in ("stage", "matcher")}
+
+    def start(self, board: Board) -> bool:
+        return True
+
+    def work(self, logs: Sequence[tuple[Path, str]]) -> Iterator[list[Imported]]:
+        yield [self.take(path, name) for path, name in logs]
+
+    def take(self, path: Path, name: str) -> Imported:
+        """Write a log's episodes into the folder. If any part of it is at fault, none is kept."""
+        result = Imported(name)
+        try:
+            for log in read_log(path, self.settings.mapping.episodes.group):
+                reading = Reading(log, self.settings, self.matcher)
+                for episode in Cutter(reading, self.task, self.has_model).episodes(name, len(result.verdicts)):
+                    trace = episode_trace(episode, episode_world(episode, self.stage))
+                    result.verdicts.append(verdict := grade_episode(episode, trace))
+                    episode.arrays.update(trace.terms)
+                    write_episode(self.folder / episode_path(verdict.trial), episode)
+                    result.samples += len(episode["time"])
+                gaps = sum(each.measures["gaps"] or 0 for each in result.verdicts)
+                notes = [f"Imported in part: {log.cut_off}."] * bool(log.cut_off) + log.notes
+                notes += [
+                    "Its angles are approximate: the model's joint ranges stand in for a calibration."
+                ] * reading.is_approximate
+                result.clock, result.notes = reading.clock.name, list(dict.fromkeys(result.notes + notes))
+            result.notes += [f"It has {gaps:g} gap{'s' * (gaps != 1)}, over which rules are unknown."] * bool(gaps)
+        except InputError as error:
+            for verdict in result.verdicts:
+                (self.folder / episode_path(verdict.trial)).unlink(missing_ok=True)
+            return Imported(name, error=error if error.place else InputError(error.cause, Place(str(path))))
+        return result
+
+
+def import_logs(
+    logs: str | Path | Iterable[str | Path],
+    *,
+    out: str | Path | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Experiment:
+    """Import logs, or folders of them, into a new experiment. Its manifest has what became of each under `logs`.
+
+    `options` are `robot` or `task`, `safety`, `mapping`, `units`, `rate`, `time_units`, `calibration` and `plugins`.
+    A log that cannot be imported is reported there, and raises an InputError only if no other could be.
+    """
+    if out is not None:
+        check_free(Path(out))
+    job, found = ImportJob.of(**options), named_logs(logs)
+    existed = out is not None and Path(out).exists()
+    job.folder = folder = new_folder(None if out is None else Path(out), default_folder("logs")).resolve()
+    size = sum(file.stat().st_size for path in found for file in (path, *path.rglob("*")) if file.exists())
+    chunks = [[each] for each in found.items()]
+    with Journal(folder) as journal:
+        policy = {"name": "fleet", "args": {}, "hash": ""}
+        journal.create(
+            {job.task.name: job.task},
+            [],
+            {"policy": policy, "engine": LOG_ENGINE, "seed": 0, "split": "all", "notes": []},
+        )
+        worth = max(1, len(found) * _BYTES_A_WORKER // max(size, 1))
+        results = {each.log: each for each in spread(job, chunks, workers, progress, worth)}
+        ordered = [results[name] for name in found.values()]
+        _leave_out_copies(ordered, folder)
+        journal.extend([verdict for each in ordered for verdict in each.verdicts])
+        journal.amend(**_provenance(ordered))
+    if not any(each.verdicts for each in ordered):
+        shutil.rmtree(folder)
+        with contextlib.suppress(OSError):
+            folder.mkdir() if existed else None
+        errors = [each.error for each in ordered if each.error]
+        raise (
+            errors[0] if len(errors) == 1 else InputError("no log could be imported. " + " ".join(map(str, errors[:5])))
+        )
+    experiment = Experiment(out or folder.relative_to(Path.cwd().resolve()))
+    write_incidents(experiment)
+    return experiment
+
+
+def named_logs(logs: str | Path | Iterable[str | Path]) -> dict[Path, str]:
+    paths = [Path(each) for each in ([logs] if isinstance(logs, str | Path) else logs)]
+    if not (found := find_logs(paths)):
+        raise InputError(
+            "there is no bag, MCAP, table, HDF5 file or LeRobot data set here.", Place(str(paths[0])) if paths else None
+        )
+    counts = Counter(found.values())
+    return {path: name if counts[name] == 1 else path.as_posix() for path, name in found.items()}
+
+
+def _leave_out_copies(results: Sequence[Imported], folder: Path) -> None:
+    """An episode that came in two logs counts once."""
+    seen: dict[str, str] = {}
+    for result in results:
+        copies = [each for each in result.verdicts if seen.setdefault(each.state_hash, result.log) != result.log]
+        for copy in copies:
+            result.verdicts.remove(copy)
+            (folder / episode_path(copy.trial)).unlink()
+        if copies:
+            result.notes = [f"{len(copies)} of its episodes are in {seen[copies[0].state_hash]} too, and count once."]
+
+
+def _provenance(results: Sequence[Imported]) -> dict[str, Any]:
+    verdicts = [verdict for each in results for verdict in each.verdicts]
+    notes = [f"{each.log} was not imported: {each.error.cause}" for each in results if each.error]
+    said: dict[str, list[str]] = {}
+    for each in results:
+        for note in each.notes:
+            said.setdefault(note, []).append(each.log)
+    notes += [f"{logs[0]}{f' and {len(logs) - 1} more' * (len(logs) > 1)}: {note}" for note, logs in said.items()]
+    for rule in verdicts[0].rules if verdicts else ():
+        if all(each.rules[rule].passed is None for each in verdicts):
+            notes.append(f"{rule} is unknown in every episode: {verdicts[0].rules[rule].cause.rstrip('.')}.")
+    versions = dict.fromkeys(each.trial.case.values.get("policy", "fleet") for each in verdicts)
+    logs = [
+        {"log": each.log, "episodes": len(each.verdicts), "samples": each.samples, "clock": each.clock}
+        | {"seconds": sum(v.measures["duration"] or 0 for v in each.verdicts), "error": each.error and each.error.cause}
+        for each in results
+    ]
+    return {"notes": notes, "logs": logs, "policy": {"name": ", ".join(list(versions)[:5]), "args": {}, "hash": ""}}
+
+
+def _unit(given: str | None, options: Any) -> str | None:
+    unit = given and UNIT_SPELLINGS.get(given.lower(), given.lower())
+    if unit is not None and unit not in get_args(options):
+        raise InputError(unknown("unit", given, get_args(options)))
+    return unit

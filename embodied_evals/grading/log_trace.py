@@ -1,0 +1,273 @@
+"""An episode from a real log as rules see it: samples at their own times, and what the log cannot tell."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from embodied_evals.errors import unknown
+from embodied_evals.grading.trace import JointTable, MissingEvidence, Trace
+from embodied_evals.recording.dense import Dense
+from embodied_evals.recording.episode import End, Episode
+from embodied_evals.recording.streams import Streams, split_channel
+from embodied_evals.scene.layout import Thing
+from embodied_evals.scene.rotations import axes, orientation
+from embodied_evals.scene.world import Stage, World
+from embodied_evals.spec.formula import Call, calls
+from embodied_evals.spec.vary import POSE_KEYS
+from embodied_evals.spec.vocabulary import BUILT_IN
+from embodied_evals.stats.sampling import evened, longest_step, resample, usual_step
+
+_OF_CONTACTS = ("force", "impulse", "impact_speed", "on", "placed", "grasped", "dropped")
+_OF_ORIGINS = ("x", "y", "z", "speed", "moved")
+_OF_POINTS = (*_OF_ORIGINS, "tilt", "upright")
+_SIZES = ("size", "scale", "radius", "height", "length")
+_STILL = 0.01
+_JITTER, _SMOOTHED = 0.2, 5
+
+Blindness = tuple[np.ndarray | None, str]
+"""The samples at which evidence is missing (None for all), and why."""
+
+
+def logged_world(episode: Episode, stage: Stage) -> World:
+    """The task's scene, with its fixed things and zones where the log has them."""
+    streams, values = Streams(episode), dict[str, Any]()
+    for name, thing in stage.scene.things.items():
+        own = stage.layout.things[name]
+        if not stage.model.body_weldid[own.body] and (pose := _fixed_pose(streams, name)) is not None:
+            nominal = np.append(thing.pos, orientation(thing.quat, thing.rpy))
+            if np.abs(pose - nominal[: len(pose)]).max() > 1e-6:
+                values[f"{name}.pos"] = pose[:3].tolist()
+                values |= {f"{name}.quat": pose[3:].tolist(), f"{name}.rpy": [0.0] * 3} if len(pose) > 3 else {}
+    return World(stage, values) if values else stage.nominal
+
+
+def _fixed_pose(streams: Streams, name: str) -> np.ndarray | None:
+    """The position, and the quaternion if there is one, of something that the log shows standing still."""
+    parts = [streams.read(key)[1] for key in (f"{name}_pos", f"{name}_quat") if key in streams.channels]
+    parts = [part[~np.isnan(part).any(1)] for part in parts]
+    is_still = f"{name}_pos" in streams.channels and all(len(p) and np.ptp(p, axis=0).max() < _STILL for p in parts)
+    return np.concatenate([np.median(part, axis=0) for part in parts]) if is_still else None
+
+
+class LogTrace(Trace):
+    """Its samples are the joints' own, those of the objects and channels that the rules read, and two in each gap.
+
+    Between its own samples a pose follows a straight line, and any other channel keeps its last value.
+    """
+
+    def __init__(self, episode: Episode, world: World) -> None:
+        self._episode, self._log, self._streams = episode, episode.meta["log"], Streams(episode)
+        self._world, self._step = world, episode.meta["timestep"]
+        self._own = episode["time"]
+        self._even = evened(self._own, self._step)
+        self._longest = longest_step(self._step, self._log["max_gap"])
+        self._gaps = np.flatnonzero(np.diff(self._even) > self._longest)
+        self._lay_out_samples()
+        self._joints = self._joint_table()
+        self.blind: Any
+        """Where each coordinate is missing, shape (nq, N)."""
+        qpos, self.blind = self._coordinates()
+        names, rows = world.stage.layout.joints.names, [self._joints.speed, self._joints.torque]
+        nothing = np.full(len(self.time), np.nan)
+        driven = [
+            own[self._joints.names.index(n)] if n in self._joints.names else nothing for own in rows for n in names
+        ]
+        dense = Dense(self._step, len(names), np.concatenate([qpos, driven]))
+        super().__init__([world], dense, lambda: episode.contacts, 0, episode.meta["end"] == End.CUT_OFF, episode.terms)
+
+    def joint_table(self) -> JointTable:
+        return self._joints
+
+    def known(self, rows: np.ndarray) -> np.ndarray:
+        return (
+            np.where(self.blind[rows], np.nan, self.dense.qpos[rows]) if self.blind[rows].any() else super().known(rows)
+        )
+
+    def joint(self, name: str) -> np.ndarray:
+        if name not in self._joints.names:
+            raise MissingEvidence(f"the log has no such joint: {unknown('joint', name, self._joints.names)}")
+        return self._joints.position[self._joints.names.index(name)]
+
+    def rate(self, change: np.ndarray) -> np.ndarray:
+        """Where the clock jitters, over a few steps, lest the jitter be taken for speed."""
+        steps = self._steps
+        if self._is_jittery:
+            change, steps = (np.convolve(each, np.ones(_SMOOTHED), "same") for each in (change, steps))
+        return change / steps
+
+    def position(self, thing: Thing) -> np.ndarray:
+        return super().position(thing) if self._log["has_model"] else self._logged(thing, "pos")
+
+    def axes(self, thing: Thing) -> np.ndarray:
+        return super().axes(thing) if self._log["has_model"] else axes(self._logged(thing, "quat"))
+
+    def channel(self, name: str) -> np.ndarray:
+        if name == "time":
+            return self.time
+        if name == "outcome":
+            if self._log["outcome"] is None:
+                raise MissingEvidence("the log does not say whether it succeeded")
+            return np.full(self.count, 1.0 if self._log["outcome"] else -1.0)
+        return self.memo(("channel", name), lambda: self._channel(name))
+
+    def blind_spots(self, terms: Iterable[Call]) -> Iterator[Blindness]:
+        is_timed = False
+        for call in terms:
+            yield from self._unseen(call)
+            is_timed |= call.name != "signal" or call.arguments[0] != "outcome"
+        if len(self._gaps) and is_timed:
+            start, stop = self._own[self._gaps[0] :][:2]
+            yield self._in_gap, f"the log has a gap from {start:.3f} to {stop:.3f} s"
+
+    def _unseen(self, call: Call) -> Iterator[Blindness]:
+        if call.name in _OF_CONTACTS:
+            yield None, f"{call} needs contacts, and a log has none"
+        if call.name not in BUILT_IN and call.things == []:
+            yield None if self.blind.all(1).any() else self.blind.any(0), f"{call} may need what the log lacks"
+        for name in call.things:
+            if name not in self.groups or name.removeprefix("not_") in self._world.roles:
+                yield None, f"the log's scene has no {name!r}. Give the scene with --task, or the robot with --robot"
+                return
+        things = [thing for name in call.things for thing in self.groups[name]]
+        if call.name == "touching" and not any(all(t.kind == "zone" for t in self.groups[n]) for n in call.things):
+            yield None, f"{call} needs contacts, and a log has none. Use distance()"
+        if things and not self._log["has_model"]:
+            if call.name not in _OF_POINTS:
+                yield None, f"{call} needs the robot's model. Give it with --robot"
+            return
+        for thing in () if call.name == "within_limits" else things:
+            if doubt := self._doubt(thing, call.name in _OF_POINTS):
+                yield None, doubt
+            bodies = [thing.body, *map(self.layout.body_names.index, thing.bodies)]
+            matters: Any = self.frames.stage.geometry.levers[bodies].any(0)
+            if call.name in _OF_ORIGINS and thing.name in self.layout.loose:
+                matters[self.layout.loose[thing.name][0] + 3 :] = False
+            if len(rows := np.flatnonzero(matters & self.blind.any(1))):
+                blind = self.blind[rows].any(0)
+                yield None if blind.all() else blind, f"the log lacks {self.layout.coordinates[rows[0]]}"
+
+    def _doubt(self, thing: Thing, is_point: bool) -> str:
+        """Why the scene file cannot stand in for what the log leaves out."""
+        varied = {
+            key.partition(".")[2] for key in self._world.stage.task.settings.vary if key.startswith(f"{thing.name}.")
+        }
+        if thing.kind in ("object", "zone") and thing.is_fixed and f"{thing.name}.pos" not in self._world.values:
+            if f"{thing.name}_pos" in self._streams.channels and _fixed_pose(self._streams, thing.name) is None:
+                return f"{thing.name} is fixed in the scene, and moves in the log"
+            if f"{thing.name}_pos" not in self._streams.channels and varied & {*POSE_KEYS}:
+                return f"the task varies where {thing.name} is, and the log does not say"
+        is_sized = not is_point and any(key.startswith(_SIZES) for key in varied)
+        return f"the task varies the size of {thing.name}, and the log does not say" * is_sized
+
+    def _lay_out_samples(self) -> None:
+        own, task = self._own, self._world.stage.task
+        wanted = [call.arguments[0] for rule in task.rules for call in calls(rule.formula) if call.name == "signal"]
+        others = [self._streams.times_of(split_channel(str(name))[0]) for name in wanted]
+        others += [self._streams.times_of(f"{name}_pos") for name in self._world.stage.layout.loose]
+        start, length = own[self._gaps], np.diff(own)[self._gaps]
+        added = np.concatenate([start + 0.01 * length, start + 0.99 * length, *others])
+        added = added[(added > own[0]) & (added < own[-1])] if len(added) else added
+        before = np.searchsorted(own, added := np.unique(added), "right") - 1
+        is_new = np.minimum(added - own[before], own[np.minimum(before + 1, len(own) - 1)] - added) > 1e-7
+        added, before = added[is_new], before[is_new]
+        self._added = before, (added - own[before]) / (own[before + 1] - own[before])
+        self.time = np.insert(own, before + 1, added) if len(added) else own
+        self._in_gap = np.insert(np.zeros(len(own), dtype=bool), before + 1, np.isin(before, self._gaps))
+        self._steps = np.diff(self._spread(self._even[:, None])[0])
+        self.durations = np.diff(self.time, append=self.time[-1] + self._step)
+
+    def _spread(self, values: np.ndarray) -> np.ndarray:
+        """Values at the joints' own samples, shape (n, k), at all samples, shape (k, N)."""
+        before, share = self._added
+        if len(before):
+            between = values[before] + share[:, None] * (values[before + 1] - values[before])
+            values = np.insert(values, before + 1, between, axis=0)
+        return np.ascontiguousarray(values.T)
+
+    @cached_property
+    def _is_jittery(self) -> bool:
+        steps = np.diff(self._even)
+        return len(steps) > _SMOOTHED and np.quantile(steps, 0.02) < (1 - _JITTER) * self._step
+
+    def _joint_table(self) -> JointTable:
+        arrays = self._episode.arrays
+        position = self._spread(arrays["robot/joint_pos"])
+        speed, torque = (
+            self._spread(arrays[path]) if path in arrays else np.broadcast_to(np.nan, position.shape)
+            for path in ("robot/joint_vel", "robot/joint_torque")
+        )
+        # Drivers that measure no speed or torque often send zeros.
+        if len(unmeasured := np.flatnonzero(~(np.abs(speed) > 0).any(1))) and len(self.time) > 1:
+            speed = speed.copy()
+            for row in unmeasured:
+                angles = position[row] if self._log["units"] == "raw" else np.unwrap(position[row], discont=6)
+                rates = self.rate(np.diff(angles))
+                speed[row] = np.append(rates[:1], rates)
+        if not (np.abs(torque) > 0).any():
+            torque = np.broadcast_to(np.nan, position.shape)
+        return JointTable(self._episode.meta["joints"], position, speed, torque)
+
+    def _coordinates(self) -> tuple[np.ndarray, np.ndarray]:
+        """qpos, with the nearest known value wherever one is missing; and where that is."""
+        layout, start = self._world.stage.layout, self._world.start[0]
+        qpos = np.full((len(start), len(self.time)), np.nan)
+        for name, values in zip(self._joints.names, self._joints.position, strict=True):
+            if name in layout.coordinates:
+                qpos[layout.coordinates.index(name)] = values
+        for robot in layout.robots:
+            if gripper := robot.settings.gripper:
+                # Fingers that the log lacks follow one that it has, or else are taken to be open.
+                closed, travel = np.array(gripper.closed)[:, None], np.subtract(gripper.open, gripper.closed)[:, None]
+                opening = np.fmax.reduce((qpos[robot.gripper.qpos] - closed) / travel)
+                if "gripper" in self._streams.channels:
+                    opening = np.where(np.isnan(opening), self._channel("gripper"), opening)
+                own = qpos[robot.gripper.qpos]
+                qpos[robot.gripper.qpos] = np.where(np.isnan(own), closed + np.nan_to_num(opening, nan=1) * travel, own)
+        for name, (address, _) in layout.loose.items():
+            key = "base" if name in layout.links else name
+            if f"{key}_pos" in self._streams.channels:
+                qpos[address : address + 3] = self._pose(f"{key}_pos")
+            if f"{key}_quat" in self._streams.channels:
+                qpos[address + 3 : address + 7] = self._pose(f"{key}_quat")
+        blind = np.isnan(qpos)
+        for row in np.flatnonzero(blind.any(1)):
+            known = np.flatnonzero(~blind[row])
+            qpos[row] = np.interp(np.arange(len(self.time)), known, qpos[row, known]) if len(known) else start[row]
+        return qpos, blind
+
+    def _logged(self, thing: Thing, part: str) -> np.ndarray:
+        name = f"{'tool' if thing.kind == 'tool' else 'base'}_{part}"
+        if name not in self._streams.channels:
+            raise MissingEvidence(f"the log has no {name}. Give the robot's model with --robot")
+        return self.memo(name, lambda: self._pose(name))
+
+    def _pose(self, name: str) -> np.ndarray:
+        times, values = self._streams.read(name)
+        if np.array_equal(times, self._own):
+            return self._spread(values)
+        times = evened(times, step := usual_step(times))
+        longest = np.inf if name in self._log["static"] else longest_step(min(step, 1.0), self._log["max_gap"])
+        return resample(times, values, self.time, longest).T
+
+    def _channel(self, name: str) -> np.ndarray:
+        robot = self._world.stage.layout.robots[0]
+        logged = [index for index, joint in enumerate(robot.gripper.names) if joint in self._joints.names]
+        if name == "gripper" and name not in self._streams.channels and logged and (gripper := robot.settings.gripper):
+            closed, opened = gripper.closed[logged[0]], gripper.open[logged[0]]
+            return (self.joint(gripper.joints[logged[0]]) - closed) / (opened - closed)
+        try:
+            times, values = self._streams.signal(name)
+        except LookupError as error:
+            raise MissingEvidence(error.args[0]) from None
+        if np.array_equal(times, self._own):
+            return np.insert(values, self._added[0] + 1, values[self._added[0]])
+        step = usual_step(times) if len(times) > 2 else self._step
+        longest = longest_step(step, self._log["max_gap"])
+        if self._streams.is_state(name):
+            latest = resample(times, values[:, None], self.time, np.inf, hold=True)[:, 0]
+            return np.where(self.time < times[:1].sum() - self._longest, np.nan, latest)
+        return resample(times, values[:, None], self.time, longest, hold=True)[:, 0]

@@ -1,0 +1,156 @@
+"""What a mapping file holds: where in a log each thing is, and in which units."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from embodied_evals.spec.fields import Model, Number, Positive, listed
+from embodied_evals.spec.files import ActionMode, one_of
+
+Units = Literal["rad", "deg", "normalized", "ticks", "raw"]
+TimeUnits = Literal["s", "ms", "us", "ns"]
+_Clock = Literal["header", "log"]
+_Rotation = Literal["wxyz", "xyzw", "rotvec"]
+
+UNIT_SPELLINGS = {
+    **dict.fromkeys(("radian", "radians"), "rad"),
+    **dict.fromkeys(("degree", "degrees", "°"), "deg"),
+    **dict.fromkeys(("normalised", "norm"), "normalized"),
+    **dict.fromkeys(("sec", "secs", "second", "seconds"), "s"),
+    **{"tick": "ticks", "msec": "ms", "millis": "ms", "usec": "us", "μs": "us", "nsec": "ns"},
+    **{f"{prefix}seconds": unit for prefix, unit in (("milli", "ms"), ("micro", "us"), ("nano", "ns"))},
+}
+_SPELLED = BeforeValidator(lambda value: UNIT_SPELLINGS.get(str(value).lower(), value))
+
+
+def _words(value: Any) -> Any:
+    return [str(each).lower() if isinstance(each, bool) else str(each) for each in listed(value)]
+
+
+Channels = Annotated[
+    tuple[str, ...], Field(min_length=1), BeforeValidator(_words, json_schema_input_type=str | int | list[str | int])
+]
+"""Names of channels. One may hold `*`, end in a slice such as `[1:8]`, or be a range of columns such as `1:7`."""
+
+
+class _Part(Model):
+    """A name or a list stands for the part that has only its first key."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        whole = data if isinstance(data, dict | cls) else {next(iter(cls.model_fields)): data}
+        return Model._known_keys.__func__(cls, whole)
+
+
+class Time(_Part):
+    """When each row was measured. A log of messages has its own times."""
+
+    channel: Channels | None = None
+    """One channel, or whole seconds and nanoseconds."""
+    units: Annotated[TimeUnits, one_of(TimeUnits, "time unit"), _SPELLED] | None = None
+    rate: Positive | None = None
+    """Rows a second, where the log has no times."""
+    clock: Annotated[_Clock, one_of(_Clock, "clock")] | None = None
+    """Of messages: the stamps in their headers, or when they were logged. The default is sound headers."""
+    max_gap: Positive | None = None
+    """A longer step, in seconds, is a gap. The default is five usual steps, and at least 0.1."""
+
+
+class Joints(_Part):
+    position: Channels | None = None
+    velocity: Channels | None = None
+    effort: Channels | None = None
+    names: Channels | None = None
+    """The joints' names, in the order of the columns."""
+    units: Annotated[Units, one_of(Units, "unit"), _SPELLED] | None = None
+
+
+class Commands(_Part):
+    """What the robot was told. Joint commands are in the joints' units."""
+
+    channel: Channels
+    action: Annotated[ActionMode, one_of(ActionMode, "action mode")] = "joint_position"
+    names: Channels | None = None
+
+
+class Gripper(_Part):
+    """How open the gripper is."""
+
+    channel: Channels
+    closed: Number = 0.0
+    open: Number = 1.0
+
+    @model_validator(mode="after")
+    def _differ(self) -> Self:
+        if self.closed == self.open:
+            raise ValueError("closed and open must differ")
+        return self
+
+
+class Pose(_Part):
+    """x, y and z in metres, then perhaps an orientation; or a frame of the log's transforms."""
+
+    channel: Channels | None = None
+    rotation: Annotated[_Rotation, one_of(_Rotation, "rotation")] | None = None
+    frame: str | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.channel is None) == (self.frame is None):
+            raise ValueError("give either `channel` or `frame`")
+        return self
+
+
+class Flag(_Part):
+    """Something that is so while a channel is true, or has one of `values`."""
+
+    channel: str
+    values: Channels | None = None
+    name: str = ""
+
+
+class Episodes(_Part):
+    """Where a long log is cut."""
+
+    column: str | None = None
+    """Each run of equal values is an episode."""
+    marker: Flag | None = None
+    """Each message of a channel, or each time that a flag comes on, starts an episode."""
+    gap: Positive | None = None
+    """A pause of more seconds than this starts an episode."""
+    group: str | None = None
+    """In HDF5, the groups that are episodes, such as data/demo_*."""
+
+
+_Flags = Annotated[tuple[Flag, ...], BeforeValidator(listed)]
+
+
+class MappingFile(Model):
+    """Each key replaces what `import` would find by itself. An empty list switches a flag off."""
+
+    time: Time = Time()
+    episodes: Episodes = Episodes()
+    joints: Joints = Joints()
+    commands: Commands | None = None
+    gripper: Gripper | None = None
+    tool: Pose | None = None
+    base: Pose | None = None
+    objects: dict[str, Pose] = {}
+    wrench: Channels | None = None
+    """The force in newtons, then perhaps the torque. Rules read them as the signals `force` and `torque`."""
+    signals: dict[str, Channels] = {}
+    """Other names for channels, for rules."""
+    stops: _Flags = ()
+    takeovers: _Flags = ()
+    lost_grips: _Flags = ()
+    outcome: Flag | None = None
+    """Its last value in an episode says whether that succeeded."""
+    events: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
+    """Channels whose changes go on the timeline."""
+    instruction: str | None = None
+    robot_id: str | None = None
+    policy: str | None = None
+    """These three are each a channel, or else the text itself."""
