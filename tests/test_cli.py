@@ -19,7 +19,7 @@ def test_run_prints_rates_intervals_worst_trials_and_the_next_command():
         "Next: embodied-evals replay",
     ):
         assert text in output
-    story = command(*output.split("Next: embodied-evals ")[1].split())
+    story = command(*output.split("Next: embodied-evals ")[1].splitlines()[0].split())
     assert "violation" in story and "grasps cube" in story
 
 

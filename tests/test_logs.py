@@ -263,4 +263,4 @@ def test_two_fleets_are_compared_and_shown(visit):
         expect(page.locator("#verdict")).to_contain_text("It breaks slow in 10 episodes")
         page.locator(".playable").first.click()
         page.get_by_role("tab", name="Signals").click()
-        expect(page.locator(".curve")).to_contain_text("heat")
+        expect(page.locator(".curve").last).to_contain_text("heat")

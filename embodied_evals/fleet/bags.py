@@ -180,7 +180,8 @@ def _ros_decoder(kind: str, definition: str, is_idl: bool, is_ros1: bool) -> Dec
             if definition:
                 raise
             raise ValueError("the log does not define this type") from None
-    return partial(store.deserialize_ros1 if is_ros1 else store.deserialize_cdr, typename=kind)
+    deserialize = store.deserialize_ros1 if is_ros1 else store.deserialize_cdr
+    return lambda data: deserialize(data, kind)
 
 
 def _own_store(kind: str, definition: str, is_idl: bool) -> Typestore:

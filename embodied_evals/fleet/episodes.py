@@ -181,14 +181,15 @@ class Cutter:
                 group = groups.setdefault(key, (times, [], []))
                 group[1].append(channel)
                 group[2].append(values)
-        places = {}
+        places = dict(self._reading.in_joints)
         for index, (times, channels, parts) in enumerate(groups.values()):
-            arrays[f"log/{index}/time"], arrays[f"log/{index}/values"] = times, np.hstack(parts)
+            paths = "time" if np.array_equal(times, arrays["time"]) else f"log/{index}/time", f"log/{index}/values"
+            arrays.update(zip(paths, (times, np.hstack(parts)), strict=True))
             firsts = itertools.accumulate((part.shape[1] for part in parts), initial=0)
             for channel, values, first in zip(channels, parts, firsts, strict=False):
                 is_state = channel.stream is not self._main and _is_state(times, values)
                 places[channel.name] = Stored(
-                    index, first, values.shape[1], list(channel.labels or ()) or None, is_state
+                    *paths, first, values.shape[1], list(channel.labels or ()) or None, is_state
                 )
                 thing, _, part = channel.name.rpartition("_")
                 path = (

@@ -13,7 +13,8 @@ import numpy as np
 
 from embodied_evals.fleet.log import Channel, Log, Stream
 
-BATCH = 2048
+BATCH = 128
+"""Few enough messages to stay in the cache, and to be gone before the garbage collector looks at them."""
 MOST_STREAMS = 2000
 _WIDEST, _DEEPEST, _MOST_FIELDS = 2048, 8, 1000
 _NAME_LISTS = ("name", "names", "joint_names")
@@ -213,7 +214,8 @@ def _rows(values: list[Any]) -> np.ndarray:
     """Arrays as rows. One that is not as long as most are is missing."""
     lengths = [0 if value is None else len(value) for value in values]
     if lengths.count(lengths[0]) == len(lengths):
-        return np.array(values, dtype=float)
+        is_array = isinstance(values[0], np.ndarray)
+        return np.concatenate(values, dtype=float).reshape(len(values), -1) if is_array else np.array(values, float)
     width = int(np.bincount(lengths)[1:].argmax()) + 1
     return np.array([row if n == width else [np.nan] * width for row, n in zip(values, lengths, strict=True)], float)
 

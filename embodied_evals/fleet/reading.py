@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from embodied_evals.fleet.joints import Calibration, Matcher, bare_name, convers
 from embodied_evals.fleet.log import Channel, Log, Stream
 from embodied_evals.fleet.poses import Track, Transforms, from_columns
 from embodied_evals.fleet.recognise import recognise
+from embodied_evals.recording.streams import Stored
 from embodied_evals.scene.looks import body_poses
 from embodied_evals.spec.mapping import Joints, MappingFile, Pose
 from embodied_evals.stats.sampling import longest_step, resample, usual_step
@@ -55,10 +57,13 @@ class Reading:
     def __init__(self, log: Log, settings: Settings, matcher: Matcher | None) -> None:
         self.log, self._settings, self._matcher = log, settings, matcher
         self.mapping = mapping = draft(log, settings, matcher)
-        self.channels = {name: each for name, each in log.channels.items() if not each.is_text}
+        timed_by = mapping.time.channel or ()
+        self.channels = {name: each for name, each in log.channels.items() if not each.is_text and name not in timed_by}
         self.joint_names: list[str] = []
         self.joints: dict[str, np.ndarray] = {}
         """By their path in an episode, at the rows of `main`."""
+        self.in_joints: dict[str, Stored] = {}
+        """The channels that `joints` holds unchanged, and that need not be stored again."""
         self.static: list[str] = []
         """The poses that were given once and for all."""
         self.units, self.is_approximate, self.commands_are_joints = "", False, False
@@ -155,10 +160,14 @@ class Reading:
             self.joints[_PATHS[key]] = values = self._converted(
                 own.values, [_labels(first).index(each) for each in labels], key
             )
-            if values is own.values:
-                self.channels = {
-                    name: each for name, each in self.channels.items() if each not in channels or len(channels) > 1
-                }
+            if values is own.values and all(each.stream is self.main for each in channels):
+                firsts = itertools.accumulate((len(each.columns) for each in channels), initial=0)
+                for channel, column in zip(channels, firsts, strict=False):
+                    if self.channels.pop(channel.name, None):
+                        labels = list(channel.labels or ())
+                        self.in_joints[channel.name] = Stored(
+                            "time", _PATHS[key], column, len(channel.columns), labels or None, False
+                        )
         if matcher and (
             absent := [j for robot in matcher.stage.layout.robots for j in robot.arm.names if j not in matched]
         ):

@@ -16,9 +16,10 @@ _REDUCTIONS: dict[str, Callable[..., np.ndarray]] = {"min": np.min, "max": np.ma
 
 
 class Stored(NamedTuple):
-    """Where a channel is: columns of `/log/STREAM/values`, at the times in `/log/STREAM/time`."""
+    """Where a channel is: columns of the array `values`, at the seconds in the array `time`."""
 
-    stream: int
+    time: str
+    values: str
     first: int
     width: int
     labels: list[str] | None
@@ -48,8 +49,8 @@ class Streams:
 
     def read(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Seconds, shape (n,), and values, shape (n, width). `NAME.LABEL` is one column. Raises a LookupError."""
-        stream, first, width, _, _ = self._find(name)
-        return self._arrays[f"log/{stream}/time"], self._arrays[f"log/{stream}/values"][:, first : first + width]
+        time, values, first, width, _, _ = self._find(name)
+        return self._arrays[time], self._arrays[values][:, first : first + width]
 
     def signal(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """As `read`, with one number a sample."""
