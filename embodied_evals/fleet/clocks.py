@@ -39,11 +39,11 @@ class Clock:
             advice = "Give its rows a second with --rate, or name its time in a mapping file."
             raise log.error(f"no column is known to be the time. {advice} It holds {log.holdings()}.")
         assert own is not None
-        self._own, known = own, own[own == own]
+        self._own, known = own, own[np.isfinite(own)]
         if len(own) != main.count or not len(known):
             raise log.error(f"there is no time for the rows of {main.name or 'the table'}.")
         self._first, self.origin = known[0], float(known[0] / self._scale)
-        self._seconds = {main: (own - self._first) / self._scale}
+        self._seconds = {main: np.where(np.isfinite(own), (own - self._first) / self._scale, np.nan)}
 
     def seconds(self, stream: Stream) -> np.ndarray:
         """Shape (n,). NaN where a row has no time."""
@@ -91,7 +91,7 @@ def time_units(channel: Channel) -> str | None:
     if (unit := unit_in(channel.name)) in _PER_SECOND:
         return unit
     values = channel.values[:, 0]
-    if not len(values := values[values == values]):
+    if not len(values := values[np.isfinite(values)]):
         return None
     step = usual_step(np.cumsum(np.diff(values[:1000], prepend=values[0]).clip(0)))
     for unit, scale in _PER_SECOND.items():

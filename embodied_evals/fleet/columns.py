@@ -15,6 +15,8 @@ from embodied_evals.fleet.log import Channel, Log, Stream
 from embodied_evals.spec.cells import TRUTHS, plain
 
 NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_DRESSED = re.compile(rf"[($]?{NUMBER.pattern} ?([-)%°]|rad|deg)?")
+"""A number, or what a spreadsheet may make of one."""
 _WIDEST = 2048
 _EXACT = 2**53
 
@@ -34,7 +36,7 @@ def _channels(stream: Stream, table: pa.Table, labels: Mapping[str, Sequence[str
         if pa.types.is_dictionary(kind):
             column, kind = column.cast(kind.value_type), kind.value_type
         if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-            yield _from_text(name, stream, column.fill_null("").combine_chunks().dictionary_encode(), comma)
+            yield from_text(name, stream, column.combine_chunks(), comma)
         elif pa.types.is_temporal(kind):
             yield Channel(name, stream, np.array(column.cast(pa.string()).fill_null("").to_pylist(), dtype=object))
         elif _is_number(kind):
@@ -69,14 +71,15 @@ def _floats(column: Any) -> np.ndarray:
     return compute.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
-def _from_text(name: str, stream: Stream, cells: Any, comma: bool) -> Channel:
+def from_text(name: str, stream: Stream, cells: Any, comma: bool = False) -> Channel:
     """Numbers, if most cells are. `comma` says that a comma in one is a decimal comma."""
+    cells = cells.fill_null("").dictionary_encode()
     words, index = [word.strip().strip("\"'") for word in cells.dictionary.to_pylist()], cells.indices.to_numpy()
     comma = comma and not any("." in word for word in words if NUMBER.fullmatch(word))
     numbers = [_number(word, comma) for word in words]
     is_odd = np.array([number is None for number in numbers], dtype=bool)[index]
     is_set = np.array([number == number for number in numbers], dtype=bool)[index]
-    if 2 * is_odd.sum() > is_set.sum() and not any(NUMBER.fullmatch(word) for word in words[:3]):
+    if 2 * is_odd.sum() > is_set.sum() and not any(_DRESSED.fullmatch(word) for word in words[:3]):
         return Channel(name, stream, np.array(words, dtype=object)[index])
     fault = ""
     if is_odd.any():

@@ -16,7 +16,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from embodied_evals.errors import InputError, Place
-from embodied_evals.fleet.columns import add_table
+from embodied_evals.fleet.columns import add_table, from_text
 from embodied_evals.fleet.log import Channel, Log, Stream, natural_order
 from embodied_evals.fleet.messages import BATCH, Topic
 from embodied_evals.recording.hdf5 import MAX_DATASET_BYTES
@@ -49,6 +49,8 @@ def read_json_lines(path: Path) -> Log:
             if len(topic.times) == BATCH:
                 topic.flush()
     topic.add_to(log, is_timed=False)
+    texts = [each for each in log.channels.values() if each.is_text]
+    log.channels |= {each.name: from_text(each.name, each.stream, pa.array(each.values, pa.string())) for each in texts}
     return log
 
 

@@ -70,7 +70,7 @@ class Cutter:
         if cuts.column:
             column = self._log.one(cuts.column, "episodes.column")
             values, rows = _filled(column.values.reshape(-1)), np.arange(len(column.values))
-            is_cut |= self._starts(column.stream, rows[1:][values[1:] != values[:-1]])
+            is_cut |= self._starts(column.stream, rows[1:][(values[1:] != values[:-1]) & (values[1:] == values[1:])])
         if cuts.marker:
             channel = self._log.one(cuts.marker.channel, "episodes.marker")
             is_plain = channel.stream is not self._main and not cuts.marker.values and not _is_switch(channel)

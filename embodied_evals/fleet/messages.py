@@ -99,6 +99,8 @@ class _Pile:
 
     def add(self, times: np.ndarray, columns: dict[str, Column], names: tuple[str, ...]) -> None:
         for field, (values, labels) in columns.items():
+            if not isinstance(values, list) and isinstance(self._columns.get(field, [None])[0], list):
+                values = list(map(str, values[:, 0].tolist()))
             if isinstance(values, list):
                 store, width, _ = self._columns.setdefault(field, ([], 0, None))
                 if not width:
@@ -148,7 +150,7 @@ def _flatten(batch: list[Any], start: str, columns: dict[str, Column], lists: di
         if isinstance(first, _NUMBERS):
             columns[name] = _numbers(values)[:, None], None
         elif isinstance(first, str):
-            columns[name] = [value if isinstance(value, str) else "" for value in values], None
+            columns[name] = ["" if value is None else str(value) for value in values], None
         elif inner := _fields(first):
             _flatten_inner(
                 [value or {} for value in values] if isinstance(first, dict) else values,

@@ -179,6 +179,8 @@ class Reading:
         picked = [indices.index(each.place) if each.place in indices else -1 for each in columns]
         if picked != list(range(values.shape[1])):
             values = np.where(np.array(picked) < 0, np.nan, values[:, picked])
+        if np.isinf(values).any():
+            values = np.where(np.isinf(values), np.nan, values)
         _, scale, offset = np.array(list(columns)).T
         if key == "effort" or ((scale == 1).all() and not offset.any()):
             return values
