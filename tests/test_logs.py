@@ -258,9 +258,8 @@ def test_two_fleets_are_compared_and_shown(visit):
     assert ee.compare(old, new, sequential=True).verdict == "worse"
     assert ee.compare(old, ee.grade(old)).verdict == "no_worse"
     assert "cannot be simulated again" in command("replay", new.path, "--verify", status=2)
-    with ee.view(old, new) as viewer:
-        page = visit(viewer.url)
-        expect(page.locator("#verdict")).to_contain_text("It breaks slow in 10 episodes")
-        page.locator(".playable").first.click()
-        page.get_by_role("tab", name="Signals").click()
-        expect(page.locator(".curve").last).to_contain_text("heat")
+    page = visit(ee.report(old, new))
+    expect(page.locator("#verdict")).to_contain_text("It breaks slow in 10 episodes")
+    page.locator(".playable").first.click()
+    page.get_by_role("tab", name="Signals").click()
+    expect(page.locator(".curve").last).to_contain_text("heat")

@@ -70,7 +70,7 @@ def start_values(episode: Episode, trace: Trace, sample: int) -> tuple[dict[str,
                 }
     if not is_log and (layout.people or settings.pushes or settings.new_instruction):
         values["start.time"] = values.get("start.time", 0.0) + trace.time[sample]
-    given = {key.partition(".")[0] for key in values if key.endswith((".pos", ".joints"))}
+    given = {key.partition(".")[0] for key in (*values, *assumed) if key.endswith((".pos", ".joints"))}
     for key in settings.vary.keys() - values.keys():
         name, _, part = key.partition(".")
         if not (name in given and (part in POSE_KEYS or key in stage.state_keys)):
@@ -88,13 +88,18 @@ def variations(stage: Stage, values: dict[str, Any], assumed: dict[str, str], se
         if name in stage.scene.objects
     }
     free = [name for name, place in loose.items() if all(np.linalg.norm(place - tool) > _IN_HAND for tool in tools)]
+
+    def is_assumed(key: str) -> bool:
+        name, _, part = key.partition(".")
+        return key in assumed or (part in POSE_KEYS and f"{name}.pos" in assumed)
+
     while True:
         near = values | {
-            key: value for key, value in drawn_values(stage.task, int(rng.integers(2**31))).items() if key in assumed
+            key: value for key, value in drawn_values(stage.task, int(rng.integers(2**31))).items() if is_assumed(key)
         }
         for name in free:
             for axis, index in (("x", 0), ("y", 1)):
-                if f"{name}.{axis}" not in assumed:
+                if not (is_assumed(key := f"{name}.{axis}") and key in stage.task.settings.vary):
                     near[f"{name}.{axis}"] = _plain(loose[name][index] + rng.uniform(-_PLACE_SPREAD, _PLACE_SPREAD))
         for robot in stage.layout.robots if len(free) == len(loose) else ():
             if (key := f"{robot.thing.name}.joints") in values:

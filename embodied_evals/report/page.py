@@ -106,5 +106,5 @@ def pack(data: Any) -> str:
 
 def _episode_parts(key: str, data: dict[str, Any]) -> dict[str, str]:
     """Meshes are parts of their own, so that episodes share them."""
-    meshes = data["scene"].pop("meshes")
+    meshes = data["scene"].pop("meshes") if data["scene"] else {}
     return {key: pack(data)} | {f"mesh/{name}": pack(mesh) for name, mesh in meshes.items()}
