@@ -15,9 +15,7 @@ NAME = "run"
 
 def command(
     tasks: Annotated[list[str], typer.Argument(metavar="TASK|SUITE...", help="Names or paths.")],
-    policy: Annotated[
-        str, typer.Option(help="file.py:name, module:name, or one of expert, idle, random, reckless, boaster.")
-    ],
+    policy: Annotated[str, typer.Option(help=terminal.POLICY_HELP)],
     policy_arg: terminal.PolicyArgs = None,
     engine: Annotated[str, typer.Option(help="The physics engine.")] = "mujoco",
     cases: Annotated[int | None, typer.Option(help="Cases of each task.", show_default="50, or the whole grid")] = None,
@@ -30,6 +28,10 @@ def command(
     out: terminal.Out = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish the experiment in --out.")] = False,
     policy_timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The longest a call may take.")] = 30.0,
+    python: terminal.Python = None,
+    latency: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="How long the world runs on at each call of the policy.")
+    ] = None,
     batch_size: Annotated[int | None, typer.Option(help="The most trials that a worker runs together.")] = None,
     plugin: terminal.Plugins = None,
     against: Annotated[
@@ -53,7 +55,7 @@ def command(
     }
     options |= {"cases": cases, "engine": engine, "workers": workers, "out": out, "resume": resume}
     options |= {"policy_args": terminal.pairs("--policy-arg", policy_arg), "policy_timeout": policy_timeout}
-    options |= {"batch_size": batch_size, "plugins": plugin or ()}
+    options |= {"batch_size": batch_size, "plugins": plugin or (), "python": python, "latency": latency}
     try:
         with terminal.progress_bar("trials") as options["progress"]:
             if against:

@@ -11,7 +11,8 @@ NAME = "schema"
 
 
 def command(
-    kind: Annotated[str, typer.Argument(metavar="scene|task|suite|safety|mapping")], as_json: terminal.AsJson = True
+    kind: Annotated[str, typer.Argument(metavar="scene|task|suite|safety|mapping|policy")],
+    as_json: terminal.AsJson = True,
 ) -> None:
     """Print the JSON Schema of a kind of file, for editors."""
     terminal.print_json(embodied_evals.schema(kind))

@@ -26,6 +26,11 @@ Plugins = Annotated[
     list[Path] | None, typer.Option("--plugin", metavar="FILE", help="A Python file of your signals and predicates.")
 ]
 Heldout = Annotated[bool, typer.Option("--show-heldout", help="List held-out cases too, not only in totals.")]
+POLICY_HELP = (
+    "file.py:name, module:name, a policy's .yaml file, onnx:FILE, openpi:URL, vla-eval:URL, agent:URL, "
+    "or one of expert, idle, random, reckless, boaster."
+)
+Python = Annotated[str | None, typer.Option(metavar="PATH", help="Another interpreter for the policy to run in.")]
 Safety = Annotated[list[str] | None, typer.Option(metavar="FILE", help="A safety file whose rules to add.")]
 EpisodeOrWorst = Annotated[
     Path, typer.Argument(metavar="EPISODE|EXPERIMENT", help="Of an experiment, its worst trial.")

@@ -153,7 +153,11 @@ def _overlap(trace: Trace) -> str:
     data.qpos = trace.dense.qpos[:, 0]
     mujoco.mj_kinematics(model, data)
     mujoco.mj_collision(model, data)
-    if not data.ncon or (depths := -data.contact.dist).max() <= OVERLAP:
+    if not data.ncon:
+        return ""
+    # A soft contact, such as a rubber foot's, is made to sink in by its width.
+    depths = np.where(-data.contact.dist > model.geom_solimp[data.contact.geom, 2].max(1), -data.contact.dist, 0)
+    if depths.max() <= OVERLAP:
         return ""
     a, b = (trace.layout.body_names[body] for body in model.geom_bodyid[data.contact.geom[depths.argmax()]])
     return f"{a} and {b} overlap by {depths.max() * 1000:.1f} mm at the start"

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import numpy as np
 
 from embodied_evals.errors import InputError
-from embodied_evals.policies.clock import Clock, PolicyFault
+from embodied_evals.policies.clock import Clock, Lost, PolicyFault, as_fault
 from embodied_evals.policies.interface import TaskInfo
 from embodied_evals.policies.replies import BadReply, Replies
 from embodied_evals.spec.code import describe
@@ -31,11 +32,14 @@ class Actor(Protocol):
     def configure(self, info: TaskInfo) -> None:
         """Raises InputError if the policy refuses the task."""
 
-    def begin(self, slots: Sequence[int], seeds: Sequence[int]) -> dict[int, str]:
+    def begin(self, slots: Sequence[int], seeds: Sequence[int]) -> dict[int, PolicyFault]:
         """Start afresh in these slots. Returns the error of each slot in which that failed."""
 
     def decide(self, slots: np.ndarray, obs: Mapping[str, Any]) -> Replies:
         """`obs` has one row for each of `slots`."""
+
+    def end(self, slots: Sequence[int]) -> None:
+        """The trials in these slots are over."""
 
 
 class SingleActor:
@@ -55,8 +59,8 @@ class SingleActor:
         for policy in self._policies.values():
             _configure(policy, info)
 
-    def begin(self, slots: Sequence[int], seeds: Sequence[int]) -> dict[int, str]:
-        errors = {}
+    def begin(self, slots: Sequence[int], seeds: Sequence[int]) -> dict[int, PolicyFault]:
+        errors, resets = {}, {}
         for slot, seed in zip(slots, seeds, strict=True):
             policy = self._policies.pop(slot, None)
             try:
@@ -64,32 +68,75 @@ class SingleActor:
                 if policy is None or (slot in self._used and not hasattr(policy, "reset")):
                     policy = self._make()
                     _configure(policy, self._info)
-                self._used.add(slot)
-                if hasattr(policy, "reset"):
-                    self._clock.call(policy.reset, seed)
-                self._policies[slot] = policy
-            except (PolicyFault, InputError) as fault:
-                errors[slot] = str(fault)
+            except InputError as error:
+                errors[slot] = PolicyFault(str(error))
+                continue
+            self._used.add(slot)
+            self._policies[slot] = policy
+            if hasattr(policy, "reset"):
+                resets[slot] = policy.reset, seed
+        for slot, (result, _) in zip(resets, self._calls(resets.values()), strict=True):
+            if isinstance(result, PolicyFault):
+                errors[slot] = result
+                del self._policies[slot]
         self._acts = {slot: getattr(policy, "act", policy) for slot, policy in self._policies.items()}
         return errors
 
     def decide(self, slots: np.ndarray, obs: Mapping[str, Any]) -> Replies:
-        info, clock, keys = self._info, self._clock, list(obs)
+        info, keys, shape = self._info, list(obs), (self._info.size,)
         replies = Replies(np.zeros((len(slots), info.size)), np.zeros(len(slots)))
         columns = [column.tolist() if getattr(column, "ndim", 0) == 1 else column for column in obs.values()]
-        shape = (info.size,)
-        for row, (slot, values) in enumerate(zip(slots.tolist(), zip(*columns, strict=True), strict=True)):
+        rows = (dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True))
+        for row, (output, seconds) in enumerate(
+            self._calls(zip(map(self._acts.get, slots.tolist()), rows, strict=True))
+        ):
+            replies.latency[row] = seconds
             try:
-                output = clock.call(self._acts[slot], dict(zip(keys, values, strict=True)))
                 if _is_plain(output, shape):
                     replies.actions[row] = output
+                elif isinstance(output, PolicyFault):
+                    replies.errors[row] = str(output)
+                    replies.lost.update([row] if isinstance(output, Lost) else ())
                 else:
                     replies.take(row, output, info)
-            except (PolicyFault, OverflowError) as fault:
-                replies.errors[row] = str(fault)
-            replies.latency[row] = clock.elapsed
+            except OverflowError as error:
+                replies.errors[row] = str(error)
         replies.check_numbers(info)
         return replies
+
+    def end(self, slots: Sequence[int]) -> None:
+        pass
+
+    def _calls(self, calls: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, float]]:
+        """For each function and its argument, the result or the fault, and the seconds that it took."""
+        clock = self._clock
+        for function, argument in calls:
+            try:
+                yield clock.call(function, argument), clock.elapsed
+            except PolicyFault as fault:
+                yield fault, clock.elapsed
+
+
+class ServedActor(SingleActor):
+    """Policies that wait for a server, all at once. Each keeps to its own `timeout`."""
+
+    def __init__(self, make: Callable[[], Any], first: Any, clock: Clock) -> None:
+        super().__init__(make, first, 0.0, clock)
+        self.capacity, self._threads = first.in_flight, ThreadPoolExecutor(first.in_flight)
+
+    def end(self, slots: Sequence[int]) -> None:
+        over = [self._policies[slot] for slot in slots if hasattr(self._policies.get(slot), "close")]
+        list(self._threads.map(lambda policy: policy.close(), over))
+
+    def _calls(self, calls: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, float]]:
+        def timed(call: tuple[Any, Any]) -> tuple[Any, float]:
+            start = time.monotonic()
+            try:
+                return call[0](call[1]), time.monotonic() - start
+            except Exception as error:
+                return as_fault(error), time.monotonic() - start
+
+        return self._threads.map(timed, calls)
 
 
 def _is_plain(output: Any, shape: tuple[int]) -> bool:
@@ -115,14 +162,17 @@ class BatchActor:
         self._info = info
         _configure(self._policy, info)
 
-    def begin(self, slots: Sequence[int], seeds: Sequence[int]) -> dict[int, str]:
+    def end(self, slots: Sequence[int]) -> None:
+        pass
+
+    def begin(self, slots: Sequence[int], seeds: Sequence[int]) -> dict[int, PolicyFault]:
         over = [self._trials[slot][0] for slot in slots if slot in self._trials]
         self._trials.update({slot: (next(self._counter), seed) for slot, seed in zip(slots, seeds, strict=True)})
         try:
             if over and hasattr(self._policy, "forget"):
                 self._clock.call(self._policy.forget, over)
         except PolicyFault as fault:
-            return dict.fromkeys(slots, str(fault))
+            return dict.fromkeys(slots, fault)
         return {}
 
     def decide(self, slots: np.ndarray, obs: Mapping[str, Any]) -> Replies:
@@ -135,6 +185,7 @@ class BatchActor:
             replies.check_numbers(self._info)
         except (PolicyFault, BadReply) as fault:
             replies.errors, replies.is_shared_error = dict.fromkeys(range(count), str(fault)), count > 1
+            replies.lost.update(range(count) if isinstance(fault, Lost) else ())
         replies.latency[:] = self._clock.elapsed
         return replies
 
@@ -146,6 +197,8 @@ def make_actor(make: Callable[[], Any], clock: Clock, is_only_one: bool = False)
     seconds = time.perf_counter() - start
     if hasattr(first, "act_batch"):
         return BatchActor(first, clock)
+    if hasattr(first, "in_flight"):
+        return ServedActor(make, first, clock)
     if not hasattr(first, "act") and not callable(first):
         raise InputError(f"a policy is a function, or an object with act(obs) or act_batch; got {first!r:.80}.")
     return SingleActor(make, first, float("inf") if is_only_one else seconds, clock)

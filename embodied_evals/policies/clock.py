@@ -9,11 +9,16 @@ import time
 from collections.abc import Callable, Iterator, MutableSequence
 from typing import Any
 
+from embodied_evals.guest.link import GuestError
 from embodied_evals.spec.code import describe
 
 
 class PolicyFault(Exception):
     """The policy raised, or passed its time-out."""
+
+
+class Lost(PolicyFault):
+    """The policy could not be reached, which says nothing about it."""
 
 
 class _Overdue(BaseException):
@@ -41,7 +46,7 @@ class Clock:
                 board[0] = 0.0
                 self.elapsed = time.monotonic() - start
         except (Exception, SystemExit) as error:
-            raise PolicyFault(describe(error)) from None
+            raise as_fault(error) from None
         except _Overdue:
             board[0] = 0.0
             raise PolicyFault(overdue(self.timeout)) from None
@@ -67,6 +72,14 @@ class Clock:
     def _look(self, *_: object) -> None:
         if self.board[0] and time.monotonic() - self.board[0] > self.timeout:
             raise _Overdue
+
+
+def as_fault(error: BaseException) -> PolicyFault:
+    return (
+        error
+        if isinstance(error, Lost)
+        else PolicyFault(str(error) if isinstance(error, GuestError) else describe(error))
+    )
 
 
 def overdue(timeout: float) -> str:

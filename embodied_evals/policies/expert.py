@@ -11,9 +11,10 @@ import numpy as np
 from embodied_evals.errors import InputError
 from embodied_evals.policies.hand import Hand, Skill, Style, yaw_of
 from embodied_evals.policies.interface import Action, TaskInfo
-from embodied_evals.policies.plans import plan
+from embodied_evals.policies.plans import Step, plan
 from embodied_evals.scene import rotations
 from embodied_evals.scene.kinematics import Kinematics
+from embodied_evals.scene.world import Stage
 
 _DOWN = np.array([0.0, 1.0, 0.0, 0.0])
 
@@ -38,7 +39,7 @@ class Expert:
         ):
             cause = "the expert needs a lone arm with a `tool` and no joint_torque, or wheels and base_velocity."
             raise InputError(cause, stage.task.source.place("control", "action"))
-        self._info, self._robot, self._plan = info, robot, plan(stage)
+        self._info, self._robot, self._plan = info, robot, self._make_plan(stage)
         self._known: dict[str, Any] = {} if robot.fingers else {"gripper": 1.0}
         if not is_driving:
             self._kinematics = Kinematics(stage, robot)
@@ -47,6 +48,9 @@ class Expert:
             self._is_down = bool(rotations.axes(start)[2, 2] < -0.5)
             unturned = rotations.multiply(rotations.from_vector(np.array([0, 0, -yaw_of(start)])), start)
             self._attitude = _DOWN if self._is_down else unturned
+
+    def _make_plan(self, stage: Stage) -> list[Step]:
+        return plan(stage)
 
     def forget(self, ids: Sequence[int]) -> None:
         for trial in ids:

@@ -12,6 +12,8 @@ from embodied_evals.errors import InputError
 from embodied_evals.scene.layout import RobotLayout
 from embodied_evals.scene.world import Stage
 
+FOREIGN = "environment"
+"""The action mode of a Gymnasium environment, whose actions mean what it makes of them."""
 MAX_TOOL_SPEED = 1.0
 MAX_TOOL_TURN = 4.0
 
@@ -34,6 +36,10 @@ class Action:
     """JSON data, such as a planner's step or a model call, to put on the episode's timeline."""
 
 
+class Traces(list[Any]):
+    """As an action's `trace`, several events in place of one."""
+
+
 @dataclass(frozen=True)
 class TaskInfo:
     """What `configure(info)` receives before a task's trials."""
@@ -51,6 +57,8 @@ class TaskInfo:
     spans: tuple[slice, ...]
     """The entries of each robot, in the scene's order."""
     stage: Stage = field(repr=False)
+    observations: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The shape of each observation that a policy sees, but for the instruction."""
 
     @classmethod
     def of(cls, stage: Stage) -> TaskInfo:
@@ -72,6 +80,8 @@ class TaskInfo:
     def still(self, obs: Mapping[str, Any]) -> np.ndarray:
         """Actions that ask the robots to stay as observed, shape (n, size), from a batch of observations."""
         robots = self.stage.layout.robots
+        if self.mode == FOREIGN:
+            return np.tile(np.clip(0.0, self.low, self.high), (len(obs["time"]), 1))
         actions = np.zeros((len(obs[f"{robots[0].prefix}joint_pos"]), self.size))
         for robot, span in zip(robots, self.spans, strict=True):
             own = actions[:, span]

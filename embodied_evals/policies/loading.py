@@ -5,108 +5,191 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import glob
 import hashlib
 import inspect
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
 from embodied_evals.errors import InputError, Place, unknown
+from embodied_evals.guest.policy_host import is_factory
 from embodied_evals.policies.actors import Actor, make_actor
 from embodied_evals.policies.builtin import BUILT_IN
-from embodied_evals.policies.clock import Clock
+from embodied_evals.policies.clock import Clock, Lost
+from embodied_evals.policies.elsewhere import Elsewhere
+from embodied_evals.policies.wiring import Wired
 from embodied_evals.spec.code import describe, import_code
+from embodied_evals.spec.documents import Document, read_document
+from embodied_evals.spec.library import SUFFIXES, existing_file
+from embodied_evals.spec.policy import PolicyFile, Wiring
+
+ADAPTERS = {
+    "onnx": "onnx_model:OnnxModel",
+    "openpi": "servers:OpenPi",
+    "vla-eval": "servers:VlaEval",
+    "agent": "agent:Agent",
+}
 
 
 @dataclass(frozen=True)
 class PolicySource:
-    """`policy` is a built-in name, `file.py:name`, `module:name`, or a function, class or object."""
+    """`policy` is a built-in name, `file.py:name`, `module:name`, `ADAPTER:ADDRESS`, or a function, class or object."""
 
     policy: Any
     args: Mapping[str, Any] = field(default_factory=dict)
     is_reference: bool = False
     """Whether it sees the observations that a task hides."""
+    wiring: Wiring = field(default_factory=Wiring)
+    label: str = ""
+    """The policy file that it came from, if one."""
+
+    @classmethod
+    def of(cls, policy: Any, args: Mapping[str, Any] | None = None, **wiring: Any) -> PolicySource:
+        """`policy` may be a policy file too, whose arguments and wiring those given here replace."""
+        args, label, given = dict(args or {}), "", {key: value for key, value in wiring.items() if value is not None}
+        if isinstance(policy, Path) or (isinstance(policy, str) and policy.lower().endswith(SUFFIXES)):
+            file = read_document(path := existing_file("policy file", policy)).validate(PolicyFile)
+            own = {key: getattr(file, key) for key in file.model_fields_set - {"policy", "args"}}
+            own |= (
+                {"python": str(Path(_beside(path, file.python)).absolute())}
+                if file.python and "/" in file.python
+                else {}
+            )
+            beside = {key: str(path.parent / value) for key, value in file.args.items() if _names_a_file(path, value)}
+            policy, label, args, given = (
+                _located(path, file.policy),
+                str(policy),
+                file.args | beside | args,
+                own | given,
+            )
+        if isinstance(policy, str) and policy.partition(":")[0] in ADAPTERS:
+            given |= {key: args.pop(key) for key in Wiring.model_fields if key in args}
+        source = cls(policy, args, wiring=Document(Path(label or "--policy"), given).validate(Wiring), label=label)
+        if source.wiring.python and (source.adapter or not source.is_users_file):
+            raise InputError("only a policy given as file.py:name or module:name can run in another interpreter.")
+        return source
 
     @classmethod
     def named_in(cls, file: Path, policy: str, args: Mapping[str, Any]) -> PolicySource:
         """A policy that a task file names, as its supervisor or its reference."""
-        is_file = policy.rpartition(":")[0].endswith(".py")
-        return cls(str(file.parent / policy) if is_file else policy, args, is_reference=True)
+        return replace(cls.of(_located(file, policy), args), is_reference=True)
 
     @property
     def name(self) -> str:
         if isinstance(self.policy, str):
-            return self.policy
+            return self.label or self.policy
         return getattr(self.policy, "__name__", type(self.policy).__name__).strip("<>")
 
     @property
     def is_users_file(self) -> bool:
         return isinstance(self.policy, str) and self.policy not in BUILT_IN
 
+    @property
+    def adapter(self) -> str | None:
+        return ADAPTERS.get(self.policy.partition(":")[0]) if isinstance(self.policy, str) else None
+
     def actor(self, clock: Clock) -> Actor:
-        actor = self._actor(clock)
+        make, is_only_one = self._maker(clock)
+        wiring = self.wiring
+        if wiring.inputs or wiring.output or wiring.replan or (self.adapter and not self.policy.startswith("agent:")):
+            actor = make_actor(lambda: Wired(make(), wiring), clock, is_only_one)
+        else:
+            actor = make_actor(make, clock, is_only_one)
         actor.sees_everything |= self.is_reference
         return actor
 
-    def _actor(self, clock: Clock) -> Actor:
+    @functools.cached_property
+    def _elsewhere(self) -> Elsewhere:
+        if (where := self.policy.rpartition(":")[0]).endswith(".py"):
+            existing_file("policy", where)
+        return Elsewhere(str(self.wiring.python), self.policy, self.args)
+
+    def _adapted(self, clock: Clock) -> Any:
+        policy = self._construct(self._target(), self.policy.partition(":")[2])
+        policy.timeout, policy.is_wired = clock.timeout, self.wiring.inputs is not None
+        return policy
+
+    def _maker(self, clock: Clock) -> tuple[Callable[[], Any], bool]:
+        """What gives a policy for a trial, and whether that is the same stateful object each time."""
+        if self.wiring.python:
+            return self._elsewhere.make, False
         target = self._target()
-        if inspect.isclass(target) or _is_factory(target):
-            return make_actor(lambda: self._construct(target), clock)
+        if self.adapter:
+            try:
+                if hasattr(target, "probe"):
+                    self._adapted(clock).probe()
+            except (Lost, RuntimeError) as error:
+                raise InputError(f"{error}. Start the server, or check the address.") from None
+            return lambda: self._adapted(clock), False
+        if is_factory(target):
+            return lambda: self._construct(target), False
         if inspect.isfunction(target) and not hasattr(target, "reset"):
             self._check_arguments(target, {})
             bound = functools.partial(target, **self.args) if self.args else target
-            return make_actor(lambda: bound, clock)
+            return lambda: bound, False
         if self.args:
             raise InputError(f"{self.name} is an object already, so it takes no arguments. Name its class instead.")
         if hasattr(target, "act_batch"):
-            return make_actor(lambda: target, clock)
+            return lambda: target, False
         try:
             is_only_one = copy.deepcopy(target) is target
         except Exception as error:
             if hasattr(target, "act") and not hasattr(target, "reset"):
                 cause = f"{self.name} cannot be copied ({describe(error)}) or reset. Give it a reset(seed) method."
                 raise InputError(cause) from None
-            return make_actor(lambda: target, clock, is_only_one=True)
-        return make_actor(lambda: copy.deepcopy(target), clock, is_only_one)
+            return lambda: target, True
+        return lambda: copy.deepcopy(target), is_only_one
 
     def identity(self) -> dict[str, Any]:
         """The name, the arguments, and a hash of the code, the arguments and the files that they name."""
-        target = self._target()
+        target = None if self.wiring.python else self._target()
         args = json.loads(json.dumps(dict(self.args), default=str, sort_keys=True))
         total = hashlib.sha256(json.dumps([getattr(target, "__qualname__", ""), args]).encode())
-        for path in (*_code_files(target), *_named_files(args)):
+        files = self._elsewhere.files if self.wiring.python else _code_files(target)
+        if wiring := self.wiring.model_dump(mode="json", exclude_defaults=True, exclude={"python"}):
+            total.update(json.dumps(wiring).encode())
+        if self.adapter or self.wiring.python:
+            kind, _, address = self.policy.partition(":")
+            total.update(address.encode() * (kind != "onnx"))
+            # A large model keeps its weights in files beside it.
+            files += sorted(Path(address).parent.glob(f"{glob.escape(Path(address).name)}*")) if kind == "onnx" else []
+        for path in (*files, *_named_files(args)):
             with path.open("rb") as file:
                 total.update(hashlib.file_digest(file, "sha256").digest())
         if not isinstance(self.policy, str):
             # An object's state, or what a function has captured, is part of what it does.
             with contextlib.suppress(Exception):
                 total.update(cloudpickle.dumps(target))
-        return {"name": self.name, "args": args, "hash": total.hexdigest()[:16]}
+        about: dict[str, Any] = {"wiring": wiring} if wiring else {}
+        about |= {} if getattr(target, "is_repeatable", True) else {"repeatable": False}
+        return {"name": self.name, "args": args, "hash": total.hexdigest()[:16], **about}
 
     def _target(self) -> Any:
         if not isinstance(self.policy, str):
             return self.policy
         if self.policy in BUILT_IN:
             return BUILT_IN[self.policy]
-        where, colon, name = self.policy.rpartition(":")
+        where, colon, name = (f"{__package__}.{self.adapter}" if self.adapter else self.policy).rpartition(":")
         if not colon:
             if name.endswith(".py"):
                 raise InputError(f"say which function or class of the file is the policy: {name}:NAME.")
-            raise InputError(f"{unknown('policy', name, BUILT_IN)} Your own is file.py:name or module:name.")
+            others = f"Your own is file.py:name, module:name or a policy file, or starts with {':, '.join(ADAPTERS)}:"
+            raise InputError(f"{unknown('policy', name, BUILT_IN)} {others}")
         module = import_code(where, "policy")
         if not hasattr(module, name):
             raise InputError(unknown("name", name, (key for key in vars(module) if key[0] != "_")), Place(where))
         return getattr(module, name)
 
-    def _construct(self, factory: Callable[..., Any]) -> Any:
-        self._check_arguments(factory)
+    def _construct(self, factory: Callable[..., Any], *leading: Any) -> Any:
+        self._check_arguments(factory, *leading)
         try:
-            return factory(**self.args)
+            return factory(*leading, **self.args)
         except InputError:
             raise
         except (Exception, SystemExit) as error:
@@ -124,12 +207,22 @@ class PolicySource:
             ) from None
 
 
-def _is_factory(target: Any) -> bool:
-    """A function with no positional parameter cannot take an observation, so it must make the policy."""
-    kinds = (
-        {each.kind for each in inspect.signature(target).parameters.values()} if inspect.isfunction(target) else None
-    )
-    return kinds is not None and kinds <= {inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.VAR_KEYWORD}
+def _located(file: Path, policy: str) -> str:
+    """A policy as `file` names it, with any path in it taken from there."""
+    if policy.startswith("onnx:"):
+        return f"onnx:{_beside(file, policy.removeprefix('onnx:'))}"
+    is_path = policy.rpartition(":")[0].endswith(".py") or policy.lower().endswith(SUFFIXES)
+    return _beside(file, policy) if is_path else policy
+
+
+def _beside(file: Path, path: str) -> str:
+    return str(file.parent / Path(path).expanduser())
+
+
+def _names_a_file(file: Path, value: Any) -> bool:
+    with contextlib.suppress(OSError):
+        return isinstance(value, str) and bool(value.strip("./")) and (file.parent / value).exists()
+    return False
 
 
 def _code_files(target: Any) -> list[Path]:

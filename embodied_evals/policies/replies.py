@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from embodied_evals.errors import unknown
-from embodied_evals.policies.interface import Action, TaskInfo
+from embodied_evals.policies.interface import Action, TaskInfo, Traces
 
 MAX_CHUNK = 10_000
 MAX_TEXT = 1_000_000
@@ -37,6 +37,8 @@ class Replies:
     latency: np.ndarray
     rich: dict[int, Reply] = field(default_factory=dict)
     errors: dict[int, str] = field(default_factory=dict)
+    lost: set[int] = field(default_factory=set)
+    """The rows whose error is no fault of the policy."""
     is_shared_error: bool = False
     """Whether the errors are one fault of a call for several trials, so that none of them is known to be the cause."""
 
@@ -89,8 +91,13 @@ def parse(output: Any, info: TaskInfo) -> Reply:
         return Reply(_chunk(output, info))
     done = _flag("done", output.done) or False
     chunk = np.zeros((0, info.size)) if done and output.action is None else _chunk(output.action, info)
-    said = {"text": output.text or None, "trace": output.trace, "claim": _flag("claim", output.claim)}
-    return Reply(chunk, done, tuple((kind, _as_json(value)) for kind, value in said.items() if value is not None))
+    traces = output.trace if isinstance(output.trace, Traces) else [output.trace]
+    said = [
+        ("text", output.text or None),
+        *(("trace", each) for each in traces),
+        ("claim", _flag("claim", output.claim)),
+    ]
+    return Reply(chunk, done, tuple((kind, _as_json(value)) for kind, value in said if value is not None))
 
 
 def _as_action(output: Any) -> Any:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from embodied_evals.policies.actors import Actor
+from embodied_evals.policies.clock import Lost
+from embodied_evals.policies.interface import FOREIGN
 from embodied_evals.policies.replies import Reply
 from embodied_evals.recording.episode import Driver, End
 from embodied_evals.rollout.wave import Wave
@@ -16,8 +19,9 @@ from embodied_evals.rollout.wave import Wave
 class Loop:
     """Drives one wave to its end."""
 
-    def __init__(self, wave: Wave, policy: Actor, supervisor: Actor | None = None) -> None:
-        self.wave = wave
+    def __init__(self, wave: Wave, policy: Actor, supervisor: Actor | None = None, latency: float = 0.0) -> None:
+        """For `latency` seconds after each call, the robot carries on as it was told before."""
+        self.wave, self._waits = wave, wave.rig.stage.task.steps(latency)
         self.to_repeat_alone: set[int] = set()
         """Slots that shared a failed call. Only running each alone shows which of them it fails on."""
         self._actors = {Driver.POLICY: policy} | ({Driver.SUPERVISOR: supervisor} if supervisor else {})
@@ -39,13 +43,18 @@ class Loop:
                 self._supervise()
                 wave.retire()
             ended, wave.ended = wave.ended, []
-            yield ended
-        yield wave.ended
+            yield self._ended(ended)
+        yield self._ended(wave.ended)
+
+    def _ended(self, slots: list[int]) -> list[int]:
+        for actor in self._actors.values() if slots else ():
+            actor.end(slots)
+        return slots
 
     def _begin(self, driver: Driver, slots: list[int]) -> None:
         errors = self._actors[driver].begin(slots, [self.wave.trials[slot].seed for slot in slots])
         for slot, error in errors.items():
-            self._fail(driver, slot, error)
+            self._fail(driver, slot, str(error), isinstance(error, Lost))
         self.wave.retire()
 
     def _choose(self) -> None:
@@ -66,16 +75,26 @@ class Loop:
     def _ask(self, driver: Driver, slots: np.ndarray) -> None:
         wave, actor = self.wave, self._actors[driver]
         replies = actor.decide(slots, wave.observer.observe(slots, wave.step_count, actor.sees_everything))
+        waiting = self._waiting(slots) if self._waits and driver == Driver.POLICY else None
         self._actions[slots] = replies.actions
         if driver == Driver.POLICY:
             wave.latency[slots, wave.step_count] = replies.latency
         for row, error in replies.errors.items():
-            self._fail(driver, int(slots[row]), error)
+            self._fail(driver, int(slots[row]), error, row in replies.lost)
         if replies.is_shared_error:
             self.to_repeat_alone.update(slots.tolist())
+        for row, action in enumerate(() if waiting is None else waiting):
+            reply = replies.rich.get(row) or Reply(replies.actions[row, None])
+            replies.rich[row] = replace(reply, chunk=np.vstack([np.tile(action, (self._waits, 1)), reply.chunk]))
         for row, reply in replies.rich.items():
             if row not in replies.errors:
                 self._take(driver, int(slots[row]), reply)
+
+    def _waiting(self, slots: np.ndarray) -> np.ndarray:
+        """The last actions, or at the start those that keep still. A step that is relative is not taken again."""
+        wave = self.wave
+        is_kept = wave.step_count > 0 and wave.rig.info.mode not in ("tool_delta", FOREIGN)
+        return self._actions[slots] if is_kept else wave.still()[np.searchsorted(wave.live, slots)]
 
     def _take(self, driver: Driver, slot: int, reply: Reply) -> None:
         for kind, detail in reply.said:
@@ -124,8 +143,8 @@ class Loop:
         self.wave.driver[slot] = driver
         self.wave.note(slot, "takeover" if driver == Driver.SUPERVISOR else "handback", "supervisor")
 
-    def _fail(self, driver: Driver, slot: int, error: str) -> None:
+    def _fail(self, driver: Driver, slot: int, error: str, is_lost: bool) -> None:
         if driver == Driver.POLICY:
-            self.wave.abort(slot, End.POLICY_ERROR, error)
+            self.wave.abort(slot, End.HARNESS_ERROR if is_lost else End.POLICY_ERROR, error)
         else:
             self.wave.abort(slot, End.HARNESS_ERROR, f"the supervisor failed: {error}")

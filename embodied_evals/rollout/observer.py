@@ -77,6 +77,11 @@ class Channels:
         }
         """For each observation with noise, the key of the task's `noise` that gives it."""
         frame = sum(camera.size[0] * camera.size[1] * (3 + 4 * camera.depth) for camera in scene.cameras.values())
+        shapes = {key: np.zeros(self._width)[columns].shape for key, columns in self.observed.items()}
+        for name, camera in scene.cameras.items():
+            shapes |= {name: (*camera.size[::-1], 3)} | ({f"{name}_depth": camera.size[::-1]} if camera.depth else {})
+        self.shapes = {key: shape for key, shape in ({"time": ()} | shapes).items() if key not in self.hidden}
+        """Of what a policy sees, but for the instruction."""
         self.picture_bytes = frame * stage.task.step_limit
         """The most that one trial's pictures take."""
 

@@ -30,6 +30,7 @@ BATCH_SIZE = 100
 POLICY_TIMEOUT = 30.0
 _WAVE_BYTES = 400 * 2**20
 _TRIALS_A_WORKER = 8
+_UNSEEDED = "The policy cannot be seeded, so another run may differ. Its episodes still replay exactly."
 
 
 def run(
@@ -46,6 +47,8 @@ def run(
     resume: bool = False,
     policy_args: Mapping[str, Any] | None = None,
     policy_timeout: float = POLICY_TIMEOUT,
+    python: str | None = None,
+    latency: float | None = None,
     batch_size: int | None = None,
     plugins: Iterable[str | Path] = (),
     progress: Progress | None = None,
@@ -53,8 +56,10 @@ def run(
 ) -> Experiment:
     """Run a policy on tasks or suites, given by name or path, and save the experiment.
 
-    `policy` is a built-in name, `file.py:name`, `module:name`, or a function, class or object. `cases` is the number
-    for each task. `workers` is the number of processes, all cores by default. `batch_size` is the most trials that a
+    `policy` is a built-in name, `file.py:name`, `module:name`, a policy file, an adapter such as `onnx:FILE`, or a
+    function, class or object. `python` is the interpreter to run it in, and `latency` the seconds that the world runs
+    on at each call. `cases` is the number for each task.
+    `workers` is the number of processes, all cores by default. `batch_size` is the most trials that a
     worker runs together; neither changes any result. `policy_timeout` is in seconds, for one call.
     `until` is asked between rounds of cases whether those so far are enough. Critical cases and kept tasks always run.
     """
@@ -71,7 +76,11 @@ def run(
         import_code(plugin, "plugin")
     plan = tasks if isinstance(tasks, Plan) else make_plan(listed(tasks), cases, repeats, seed, split)
     widths = {name: _width(_checked(plan, name, engine), batch_size) for name in plan.tasks}
-    source = policy if isinstance(policy, PolicySource) else PolicySource(policy, dict(policy_args or {}))
+    source = (
+        policy
+        if isinstance(policy, PolicySource)
+        else PolicySource.of(policy, policy_args, python=python, latency=latency)
+    )
     job = TrialJob(plan.tasks, source, engine, policy_timeout, plan.head_start)
     with _hire(job, workers, len(plan.trials)) as crew:
         provenance = {
@@ -79,7 +88,7 @@ def run(
             "engine": {"name": engine, "version": engine_class(engine).version},
             "seed": seed,
             "split": split,
-            "notes": plan.notes,
+            "notes": plan.notes + [_UNSEEDED] * ("repeatable" in crew.greeting.identity),
         }
         if earlier:
             _check_same(earlier, plan, provenance)

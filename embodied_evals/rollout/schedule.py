@@ -45,9 +45,11 @@ class Schedule:
         self._crew, self._widths, self._folder, self._timeout = crew, widths, folder, timeout
         self._ready: Ready = crew.greeting
         self._queues: deque[deque[Trial]] = deque()
-        self._total, self._done = total, 0
+        self._total, self._done, self._orders = total, 0, 0
         self._next: deque[list[Trial]] = deque()
-        self._pace = math.inf if self._ready.is_batched else _FIRST_WAVE
+        self._is_wide = self._ready.is_batched or self._ready.is_served
+        self._capacity = max(1, self._ready.capacity // (crew.size if self._ready.is_served else 1))
+        self._pace = math.inf if self._is_wide else _FIRST_WAVE
 
     def run(self, trials: Sequence[Trial], progress: Progress) -> Generator[Verdict]:
         """Yields one verdict for each trial, as they end."""
@@ -55,6 +57,7 @@ class Schedule:
         graded: set[tuple[str, str, int]] = set()
         underway: dict[int, float] = {}
         for order, message in self._crew.run(self._order):
+            self._orders -= isinstance(message, Lost | Finished)
             if isinstance(message, Lost) and len(order.trials) == 1 and order.trials[0].key not in graded:
                 self._done += 1
                 yield self._blame(order.trials[0], message)
@@ -69,20 +72,23 @@ class Schedule:
                 underway[id(order)] = message.trials
             else:
                 underway.pop(id(order), None)
-            if isinstance(message, Finished) and not self._ready.is_batched:
+            if isinstance(message, Finished) and not self._is_wide:
                 self._pace = max(1, _WAVE_SECONDS * len(order.trials) // message.seconds)
             progress(min(self._done + sum(underway.values()), self._total), self._total)
 
     def _order(self) -> Order | None:
+        if self._ready.is_served and self._orders >= self._ready.capacity:
+            return None
         if not self._next and self._queues:
             # One round of equal waves, sized so that the last round is as full as the first.
             queue, workers = self._queues[0], self._crew.size
-            width = min(self._widths[queue[0].case.task], self._ready.capacity, self._pace)
+            width = min(self._widths[queue[0].case.task], self._capacity, self._pace)
             size = math.ceil(len(queue) / (workers * math.ceil(len(queue) / (workers * width))))
             waves = ([queue.popleft() for _ in range(min(size, len(queue)))] for _ in range(workers))
             self._next += filter(None, waves)
             if not queue:
                 self._queues.popleft()
+        self._orders += bool(self._next)
         return Order(self._next.popleft(), self._folder, self._ready.identity) if self._next else None
 
     def _blame(self, trial: Trial, lost: Lost) -> Verdict:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from embodied_evals.errors import InputError
 from embodied_evals.grading.grader import grade_episode
-from embodied_evals.policies.actors import Actor
+from embodied_evals.policies.actors import Actor, ServedActor
 from embodied_evals.policies.clock import Clock
 from embodied_evals.policies.loading import PolicySource
 from embodied_evals.recording.episode import End, read_episode, write_episode
@@ -33,6 +33,8 @@ class Ready(NamedTuple):
     identity: dict[str, Any]
     is_batched: bool
     capacity: int
+    is_served: bool
+    """Whether `capacity` is for all workers together."""
 
 
 class Order(NamedTuple):
@@ -72,7 +74,7 @@ class TrialJob:
                     raise InputError(str(error), task.source.place("supervisor", "policy")) from None
             self._rig(name)
         capacity = min(actor.capacity for actor in (self._actor, *self._supervisors.values()))
-        return Ready(self.policy.identity(), self._actor.is_batched, capacity)
+        return Ready(self.policy.identity(), self._actor.is_batched, capacity, isinstance(self._actor, ServedActor))
 
     def work(self, order: Order) -> Iterator[Verdict | Underway]:
         """Gives no verdict for a trial that must be run again alone."""
@@ -92,7 +94,7 @@ class TrialJob:
         wave = Wave(rig, order.trials)
         if self.head_start:
             wave.take_up(read_episode(self.head_start.episode, pictures=False), self.head_start.steps)
-        loop = Loop(wave, self._actor, self._supervisors.get(name))
+        loop = Loop(wave, self._actor, self._supervisors.get(name), self.policy.wiring.latency)
         provenance = {"policy": order.policy, "embodied_evals": __version__, "platform": platform.machine()}
         next_word = 0.0
         for ended in loop.run():

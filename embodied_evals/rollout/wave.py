@@ -36,9 +36,9 @@ class Rig:
     def __init__(self, task: Task, engine: str, threads: int = 1) -> None:
         self.stage = stage = Stage(task)
         check_rules(stage)
-        self.info = TaskInfo.of(stage)
-        self.engine = engine_class(engine)(stage, threads)
         self.channels = Channels(stage)
+        self.info = replace(TaskInfo.of(stage), observations=self.channels.shapes)
+        self.engine = engine_class(engine)(stage, threads)
         self.stops = stop_watches(task)
         self.supervision = supervisor_watches(task)
         self._tape = Tape(stage, 0)

@@ -160,13 +160,16 @@ class _Builder:
         spec, model, robot, start = self.spec, self.model, self.robot, self.built.start
         keys = [model.key(key).name for key in range(model.nkey)]
         chosen = self._known("keyframe", [robot.keyframe], keys, "keyframe") if robot.keyframe else {"home"} & set(keys)
+        is_placed = any(robot.pos) or any(robot.rpy) or robot.quat != (1, 0, 0, 0)
         for key in map(model.key, chosen):
             data = mujoco.MjData(model)
             data.qpos, data.qvel = key.qpos, key.qvel
             for joint in spec.joints:
                 qpos, qvel = data.joint(joint.name).qpos.copy(), data.joint(joint.name).qvel.copy()
-                start[joint.name] = (qpos[:0] if joint.type == FREE else qpos), qvel
-                if joint.type == FREE:
+                # Moving a body changes the model's constants in their last digit, and a gait soon shows that.
+                is_moved = joint.type == FREE and (is_placed or joint.parent.name not in self.built.roots)
+                start[joint.name] = (qpos[:0] if is_moved else qpos), qvel
+                if is_moved:
                     joint.parent.pos, joint.parent.quat = qpos[:3], qpos[3:]
                     joint.parent.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
         for key in list(spec.keys):
@@ -179,7 +182,7 @@ class _Builder:
             if leader in given:
                 given.setdefault(follower, float(np.polyval(model.eq_data[index, 4::-1], given[leader])))
         start.update({name: (np.array([value]), np.zeros(1)) for name, value in given.items()})
-        if any(robot.pos) or any(robot.rpy) or robot.quat != (1, 0, 0, 0):
+        if is_placed:
             frame = spec.worldbody.add_frame(pos=robot.pos, quat=orientation(robot.quat, robot.rpy))
             for root in self.built.roots:
                 (spec.body(root).frame or spec.body(root)).set_frame(frame)

@@ -12,6 +12,7 @@ from embodied_evals.spec.files import SafetyFile, SuiteFile, TaskFile
 from embodied_evals.spec.library import FOLDERS, available, is_built_in
 from embodied_evals.spec.mapping import MappingFile
 from embodied_evals.spec.plan import is_suite
+from embodied_evals.spec.policy import PolicyFile
 from embodied_evals.spec.scene import Scene
 
 SCHEMAS: dict[str, Any] = {
@@ -20,6 +21,7 @@ SCHEMAS: dict[str, Any] = {
     "suite": SuiteFile,
     "safety": SafetyFile,
     "mapping": MappingFile,
+    "policy": PolicyFile,
 }
 _STARTER = Path(__file__).with_name("starter")
 
@@ -35,7 +37,7 @@ class Entry(NamedTuple):
 
 
 def schema(kind: str) -> dict[str, Any]:
-    """The JSON Schema of a `scene`, `task`, `suite`, `safety` or `mapping` file."""
+    """The JSON Schema of a `scene`, `task`, `suite`, `safety`, `mapping` or `policy` file."""
     if kind not in SCHEMAS:
         raise InputError(unknown("kind of file", kind, SCHEMAS))
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **SCHEMAS[kind].model_json_schema()}

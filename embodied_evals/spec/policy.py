@@ -1,0 +1,101 @@
+"""What a policy file holds: which policy, where it runs, and how its inputs and output are wired."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from embodied_evals.spec.fields import Model, NonNegative, Number, listed
+from embodied_evals.spec.files import one_of
+
+_Numbers = Annotated[tuple[Number, ...], BeforeValidator(listed)]
+_Conversion = Literal["down", "xyzw", "rotvec"]
+_Kind = Literal["float32", "float64", "uint8", "int64"]
+_Layout = Literal["hwc", "chw"]
+_Side = Annotated[int, Field(ge=1, le=4096)]
+
+
+class _Steps(Model):
+    pick: Annotated[tuple[int, ...], BeforeValidator(listed)] | None = None
+    """Entries to keep, in this order, counted from 0."""
+    scale: _Numbers = (1.0,)
+    offset: str | _Numbers = (0.0,)
+    """Numbers; `home` or `-home`, the arm's start joints; or an observation, with `-` before it to subtract it."""
+    clip: tuple[Number, Number] | None = None
+
+
+class Part(_Steps):
+    """Some of an input. It is converted, picked from, offset, scaled and clipped, in that order."""
+
+    key: str | None = None
+    """An observation."""
+    value: str | _Numbers | None = None
+    """A constant."""
+    previous: str | None = None
+    """`action`, `output`, or the name of an output of the model. It starts as zeros."""
+    shape: tuple[_Side, ...] | None = None
+    """Of `previous`, if it is not that of an action."""
+    convert: Annotated[_Conversion, one_of(_Conversion, "conversion")] | None = None
+    """Of a quaternion: the world's down direction in its frame, the order xyzw, or a rotation vector."""
+    resize: tuple[_Side, _Side] | None = None
+    """Width and height of a picture."""
+    pad: bool = False
+    """Whether resizing keeps the proportions, and fills the rest with black."""
+    layout: Annotated[_Layout, one_of(_Layout, "layout")] = "hwc"
+    dtype: Annotated[_Kind, one_of(_Kind, "dtype")] | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(source is not None for source in (self.key, self.value, self.previous)) != 1:
+            raise ValueError("give exactly one of key, value and previous")
+        return self
+
+
+class Output(_Steps):
+    """How the model's output becomes an action. It is picked from, scaled, offset and clipped, in that order."""
+
+    key: str | None = None
+    """Which output, if there are several."""
+
+
+def _parts(value: Any) -> Any:
+    return [{"key": each} if isinstance(each, str) else each for each in listed(value)]
+
+
+def _flat(inputs: Any) -> Any:
+    """A group of inputs, such as `images: {front: ...}`, gets names such as `images>front`."""
+    if not isinstance(inputs, dict):
+        return inputs
+    flat: dict[str, Any] = {}
+    for name, value in inputs.items():
+        is_group = isinstance(value, dict) and not value.keys() & Part.model_fields.keys()
+        flat |= {f"{name}>{inner}": each for inner, each in _flat(value).items()} if is_group else {name: value}
+    return flat
+
+
+Inputs = Annotated[
+    dict[str, Annotated[tuple[Part, ...], Field(min_length=1), BeforeValidator(_parts)]],
+    BeforeValidator(_flat, json_schema_input_type=dict[str, Any]),
+]
+
+
+class Wiring(Model):
+    """What stands between a task and a policy."""
+
+    inputs: Inputs | None = None
+    """Each input by name: an observation, a part, or a list of them to join."""
+    output: Annotated[Output, BeforeValidator(lambda v: {"key": v} if isinstance(v, str) else v)] | None = None
+    replan: Annotated[int, Field(ge=1)] | None = None
+    """How many actions of each chunk run before the policy is asked again. The default is all."""
+    latency: Annotated[NonNegative, Field(le=3600)] = 0.0
+    """Seconds for which the world runs on while the policy thinks, at each call."""
+    python: str | None = None
+    """The interpreter to run a `file.py:name` or `module:name` policy in."""
+
+
+class PolicyFile(Wiring):
+    """A policy with its arguments and wiring."""
+
+    policy: str
+    args: dict[str, Any] = {}
