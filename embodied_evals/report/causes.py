@@ -39,7 +39,7 @@ class FailureGroup:
 
 
 def failure_groups(experiment: str | Path | Experiment, *, show_heldout: bool = False) -> list[FailureGroup]:
-    """Each trial that did not pass is in one group. The largest comes first."""
+    """Each trial that did not pass is in one group. The largest comes first, and those without a verdict last."""
     experiment = as_experiment(experiment)
     failed, everyone = dict[str, list[Verdict]](), dict[str, list[Verdict]]()
     for verdict in worst_first(experiment, show_heldout):
@@ -51,7 +51,11 @@ def failure_groups(experiment: str | Path | Experiment, *, show_heldout: bool = 
         for task, own in failed.items()
         for cause, trials in _grouped(own, experiment.manifest["tasks"][task]["task"].get("milestones", ()))
     ]
-    return sorted(groups, key=lambda group: -len(group.trials))
+    return sorted(groups, key=lambda group: (_has_no_verdict(group.trials), -len(group.trials)))
+
+
+def _has_no_verdict(trials: Sequence[Verdict]) -> bool:
+    return all(each.passed is None for each in trials)
 
 
 def _grouped(failed: Sequence[Verdict], milestones: Sequence[str]) -> Iterator[tuple[str, list[Verdict]]]:
@@ -61,7 +65,10 @@ def _grouped(failed: Sequence[Verdict], milestones: Sequence[str]) -> Iterator[t
         rule = _first_broken(verdict)
         cause = names[rule] if rule and not verdict.invalid else _cause(verdict, milestones)
         found.setdefault(_NUMBER.sub("#", cause), []).append((cause, verdict))
-    ranked = sorted((part for members in found.values() for part in _apart(members)), key=len, reverse=True)
+    ranked = sorted(
+        (part for members in found.values() for part in _apart(members)),
+        key=lambda part: (_has_no_verdict([verdict for _, verdict in part]), -len(part)),
+    )
     for members in ranked[:_MOST_CAUSES]:
         yield _with_ranges([cause for cause, _ in members]), [verdict for _, verdict in members]
     if rest := [verdict for members in ranked[_MOST_CAUSES:] for _, verdict in members]:
@@ -140,6 +147,8 @@ def _with_ranges(texts: Sequence[str]) -> str:
 
 def _condition(members: Sequence[Verdict], everyone: Sequence[Verdict]) -> str:
     """The group is set against the cases that passed, since another cause may have taken some of its own."""
+    if _has_no_verdict(members):
+        return ""
     inside = _cases(members)
     outside = _cases([each for each in everyone if each.passed]) or _cases(everyone)
     return describe_group(list(inside.values()), [values for case, values in outside.items() if case not in inside])
