@@ -1,5 +1,6 @@
 """What rules make of logs: clocks, gaps, missing signals, episodes, incidents and bad files."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -176,7 +177,7 @@ def test_tables_split_by_column_gap_restart_and_length(monkeypatch):
 
 
 def test_a_cut_off_file_is_labelled_and_passes_nothing():
-    text = as_csv(table(TIMES)).read_text()
+    text = as_csv(table(TIMES, success=True)).read_text()
     whole = Bag().joints(TIMES).save("a.mcap").read_bytes()
     Path("a.mcap").write_bytes(whole[: len(whole) // 2])
     for log in (write("a.csv", text[:-40]), "a.mcap"):
@@ -184,6 +185,7 @@ def test_a_cut_off_file_is_labelled_and_passes_nothing():
         (verdict,) = experiment.verdicts
         assert (
             verdict.end == "cut_off"
+            and verdict.success is None
             and verdict.rules["tool_speed"].passed is None
             and 1 < verdict.measures["duration"] < 2.99
         )
@@ -191,6 +193,105 @@ def test_a_cut_off_file_is_labelled_and_passes_nothing():
     bag = Bag("ros1").joints(TIMES).save("a.bag")
     bag.write_bytes(bag.read_bytes()[:20_000])
     assert "rosbag reindex" in command("import", bag, status=2)
+
+
+LIMITS = {"limits": "within_limits(robot)"}
+
+
+@pytest.mark.parametrize(("kept", "side"), [(slice(100), "after"), (slice(200, None), "before")])
+def test_joints_that_fall_silent_while_the_log_runs_pass_nothing(kept, side):
+    bag = Bag().joints(TIMES[kept])
+    for time in TIMES:
+        bag.add("/heat", time, "std_msgs/Float64", 20.5)
+    frame = table(TIMES[kept]).merge(pd.DataFrame({"time": TIMES, "heat": 20.5}), how="right")
+    for log in (bag.save("a.mcap"), as_csv(frame)):
+        outcome = judged(log, LIMITS, robot="panda", units="rad")["limits"]
+        assert outcome.passed is None and f"runs for 2 s {side}" in outcome.cause
+    assert judged("a.mcap", LIMITS, robot="panda", mapping=write("m.yaml", {"episodes": {"gap": 1}}))["limits"].passed
+
+
+def test_a_spike_just_after_the_last_joints_belongs_to_that_episode():
+    bag = Bag().joints(TIMES[::10])
+    bag.add("/start", 1, "std_msgs/String", "go")
+    for time in TIMES:
+        bag.add("/push", time, "std_msgs/Float64", 99.5 if time == 0.95 else 1.5)
+    options = {"safety": write("r.yaml", {"soft": 'signal("/push.data") < 50'})}
+    mapping = write("m.yaml", {"episodes": {"marker": "/start.data"}})
+    assert ee.import_logs(bag.save("a.mcap"), mapping=mapping, **options).trials.safe.tolist() == [False, True]
+
+
+def test_no_row_of_a_table_is_lost_to_a_pass():
+    frame = table(TIMES, estop=TIMES == 1, success=True)
+    frame.loc[100, "time"] = np.nan
+    experiment = ee.import_logs(as_csv(frame), robot="panda", units="rad", safety=write("r.yaml", LIMITS))
+    assert experiment.verdicts[0].safe is None and [each.kind for each in ee.incidents(experiment)] == ["stop"]
+    frame = table(TIMES)
+    frame.loc[1::2, NAMES], frame.loc[101, "panda_joint1_effort"] = np.nan, 200
+    assert judged(as_csv(frame), LIMITS, robot="panda", units="rad")["limits"].passed is False
+    dead = table(TIMES).assign(panda_joint4_effort=0.0)
+    assert judged(as_csv(dead), LIMITS, robot="panda", units="rad")["limits"].passed is None
+
+
+@pytest.mark.parametrize(
+    ("labels", "success"),
+    [
+        ({"grasp_success": True}, None),
+        ({"plan_success": True, "task_success": False}, False),
+        ({"success": True, "outcome": "aborted"}, None),
+        ({"success": True, "outcome": "failure"}, None),
+        ({"is_success": True, "outcome": "success"}, True),
+    ],
+)
+def test_only_the_outcome_of_the_whole_run_counts(labels, success):
+    experiment = ee.import_logs(as_csv(table(TIMES, **labels)), units="rad")
+    assert experiment.verdicts[0].success is success
+    assert any("No outcome was taken" in note for note in experiment.manifest["notes"]) == (success is None)
+
+
+def test_no_stop_is_passed_over_in_silence():
+    log = as_csv(table(TIMES, estop=np.where(TIMES < 1, "released", "pressed")))
+    with pytest.raises(ee.InputError, match="list the values that count"):
+        ee.import_logs(log, units="rad")
+    mapping = write("m.yaml", {"stops": {"channel": "estop", "values": "pressed"}})
+    assert ee.incidents(ee.import_logs(log, units="rad", mapping=mapping))[0].time == 1
+    experiment = ee.import_logs(as_csv(table(TIMES, estop_pressed=TIMES >= 2, estop_ok=True)), units="rad")
+    assert ee.incidents(experiment)[0].time == 2 and "estop_ok did not count" in experiment.manifest["notes"][0]
+    rtde = as_csv(table(TIMES, safety_status_bits=np.where(TIMES < 1, 1, 4 + 1024)))
+    assert [(each.time, each.detail) for each in ee.incidents(ee.import_logs(rtde, units="rad"))] == [
+        (1, "protective stop")
+    ]
+
+
+def test_units_in_headings_win():
+    frame = table(TIMES * 1000).assign(**dict(zip(NAMES, np.degrees(swing(TIMES)[0]).T, strict=True)))
+    frame.columns = ["time (ms)", *(f"{n}{end}" for end in (" (deg)", "_vel (rad/s)", "_effort (A)") for n in NAMES)]
+    episode = ee.import_logs(as_csv(frame), robot="panda", time_units="s").episode(0)
+    assert (episode["time"][-1], episode["robot/joint_vel"][0, 0]) == pytest.approx((2.99, 0.5))
+    assert "robot/joint_torque" not in episode.arrays
+
+
+def test_header_stamps_that_start_again_start_an_episode_and_a_stale_one_does_not():
+    stale = np.where(TIMES == 2.5, 0, TIMES)
+    for stamps, count in ((TIMES % 1.5, 2), (stale, 1)):
+        assert len(ee.import_logs(Bag().joints(stamps, arrivals=TIMES).save("a.mcap")).verdicts) == count
+
+
+def test_json_lines_may_hold_events_between_samples():
+    keys = "t", "position", "velocity", "effort"
+    lines = [dict(zip(keys, row, strict=True)) for row in zip(TIMES, *(a.tolist() for a in swing(TIMES)), strict=True)]
+    lines = [{"t": 0, "policy": "v2"}, *(line | {"name": NAMES} for line in lines), {"t": 3, "success": True}]
+    lines.insert(202, {"t": 2.005, "estop": True})
+    log = write("a.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+    experiment = ee.import_logs(log, robot="panda", units="rad", safety=write("r.yaml", LIMITS))
+    assert experiment.verdicts[0].safe and experiment.verdicts[0].success
+    assert [(each.kind, each.time) for each in ee.incidents(experiment)] == [("stop", 2.005)]
+
+
+def test_groups_without_a_verdict_come_last_and_name_no_condition():
+    frames = [table(TIMES[:5], episode=n, success=False if n < 2 else True if n < 30 else None) for n in range(60)]
+    log, rules = as_csv(pd.concat(frames)), write("r.yaml", LIMITS)
+    groups = ee.failure_groups(ee.import_logs(log, robot="panda", units="rad", safety=rules))
+    assert [len(each.trials) for each in groups] == [2, 30] and not groups[1].condition
 
 
 def test_one_bad_file_is_reported_and_a_copy_counts_once():
@@ -215,6 +316,7 @@ def test_one_bad_file_is_reported_and_a_copy_counts_once():
         (lambda frame: frame, {"units": None}, "Give --units"),
         (lambda frame: frame.assign(time=np.arange(300) * 10), {}, "--time-units"),
         (lambda frame: frame.astype(str).replace("0.25", "0.2S"), {}, "'0.2S', in row"),
+        (lambda frame: frame.assign(robot_id=["a", "b"] * 150), {}, "several robots"),
         (lambda frame: frame, {"robot": "ur5e"}, "none of its joints"),
         (lambda frame: frame.assign(fer_joint1=0.0), {"robot": "panda"}, "both panda_joint1 and fer_joint1"),
         (

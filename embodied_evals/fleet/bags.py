@@ -65,7 +65,8 @@ class _Reading:
         except TooMuch as error:
             raise self.log.error(f"{error}.") from None
         except Exception as error:
-            self.log.cut_off = f"the file is cut off or damaged ({type(error).__name__}: {error!s:.100})"
+            cause = f"{type(error).__name__}: {error!s:.100}".removesuffix(": ")
+            self.log.cut_off = f"the file is cut off or damaged ({cause})"
 
     def skip(self, topic: Topic, count: int) -> None:
         self._skipped[topic.name, topic.kind] = self._skipped.get((topic.name, topic.kind), 0) + count

@@ -22,7 +22,7 @@ _SAME_CLOCK = 10**9
 class Clock:
     """Gives seconds since `origin`, which is in the clock's own seconds. `name` says which clock that is."""
 
-    def __init__(self, log: Log, main: Stream, time: Time) -> None:
+    def __init__(self, log: Log, main: Stream, time: Time, fallback_units: str | None = None) -> None:
         self._log, self._main = log, main
         self._uses_header = time.clock != "log" and _has_sound_stamps(main)
         if main.logged is not None and time.channel is None:
@@ -31,7 +31,7 @@ class Clock:
             self.name = f"{'header stamps' if self._uses_header else 'log time'} of {main.name}"
             own, self._scale = main.stamped if self._uses_header else main.logged, _PER_SECOND["ns"]
         elif time.channel:
-            own, units = self._column(log.select(time.channel, "time", numbers=False), time.units)
+            own, units = self._column(log.select(time.channel, "time", numbers=False), time.units, fallback_units)
             self.name, self._scale = f"{', '.join(time.channel)} ({units})", _PER_SECOND.get(units, 10**9)
         elif time.rate:
             self.name, own, self._scale = f"{time.rate:g} rows a second", np.arange(main.count) / time.rate, 1
@@ -65,16 +65,18 @@ class Clock:
                 self._seconds[stream] = logged + np.interp(logged, beside, self._seconds[self._main] - beside)
         return self._seconds[stream]
 
-    def _column(self, channels: list[Channel], units: str | None) -> tuple[np.ndarray, str]:
+    def _column(self, channels: list[Channel], units: str | None, fallback: str | None) -> tuple[np.ndarray, str]:
         first = channels[0]
         if first.is_text:
             return _dates(first, self._log), "dates"
+        if any(each.stream is not first.stream for each in channels):
+            raise self._log.error(f"the time must be of one topic, and is {', '.join(e.name for e in channels[:4])}.")
         values = np.hstack([each.values for each in channels])
         if values.shape[1] == 2:
             return (values[:, 0] - values[0, 0]) + values[:, 1] / 1e9, "s"
         if values.shape[1] > 2:
             raise self._log.error("time takes one column, or two: whole seconds and nanoseconds.")
-        if not (units := units or time_units(first)):
+        if not (units := units or time_units(first, fallback)):
             advice = f"Give it with --time-units {'|'.join(_PER_SECOND)}."
             raise self._log.error(f"the log does not give the unit of its time, {first.name}. {advice}")
         return values[:, 0], units
@@ -86,8 +88,8 @@ def unit_in(name: str) -> str:
     return UNIT_SPELLINGS.get(word, word)
 
 
-def time_units(channel: Channel) -> str | None:
-    """By its heading; or the one unit in which it is a date of this century; or seconds, if it has fractions of one."""
+def time_units(channel: Channel, fallback: str | None = None) -> str | None:
+    """By its heading, or as a date of this century, or else `fallback`, or seconds if it has fractions of one."""
     if (unit := unit_in(channel.name)) in _PER_SECOND:
         return unit
     values = channel.values[:, 0]
@@ -97,7 +99,19 @@ def time_units(channel: Channel) -> str | None:
     for unit, scale in _PER_SECOND.items():
         if _SINCE_1970[0] < values[0] / scale < _SINCE_1970[1] and step / scale < _SLOWEST:
             return unit
-    return "s" if len(values) == 1 or step < 0.9 else None
+    return fallback or ("s" if len(values) == 1 or step < 0.9 else None)
+
+
+def restarts(stream: Stream) -> np.ndarray:
+    """Whether the header stamps start again at each message but the first, as a simulator's do when it is reset."""
+    found = np.zeros(max(stream.count - 1, 0), dtype=bool)
+    if stream.stamped is not None and stream.count > 2:
+        steps = np.diff(stream.stamped)
+        if (steps > 0).mean() > 0.5 and (steps < 0).mean() <= 0.02:
+            # One stale stamp is no restart: the next is back where the clock was.
+            found[:-1] = (steps[:-1] < -_SAME_CLOCK) & (steps[:-1] + steps[1:] < -_SAME_CLOCK)
+            found[1:] &= steps[1:] + steps[:-1] < -_SAME_CLOCK // 2
+    return found
 
 
 def _has_sound_stamps(stream: Stream) -> bool:

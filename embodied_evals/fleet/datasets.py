@@ -48,7 +48,7 @@ def read_json_lines(path: Path) -> Log:
             topic.times.append(number)
             if len(topic.times) == BATCH:
                 topic.flush()
-    topic.add_to(log, is_timed=False)
+    topic.add_as_table(log)
     texts = [each for each in log.channels.values() if each.is_text]
     log.channels |= {each.name: from_text(each.name, each.stream, pa.array(each.values, pa.string())) for each in texts}
     return log
@@ -71,7 +71,11 @@ def read_lerobot(path: Path) -> Iterator[Log]:
         tasks = {row["task_index"]: row["task"] for row in map(json.loads, file.read_bytes().splitlines())}
     frames = 0
     for file in files:
-        log, table = Log(path, f"LeRobot {info.get('codebase_version', '')}".strip()), _without_pictures(file)
+        log = Log(path, f"LeRobot {info.get('codebase_version', '')}".strip())
+        try:
+            table = _without_pictures(file)
+        except pa.ArrowInvalid as error:
+            raise log.error(f"{file.relative_to(path).as_posix()} is cut off or damaged ({error!s:.100}).") from None
         indices = table["task_index"].to_pylist() if "task_index" in table.column_names else [0] * table.num_rows
         if "task" not in table.column_names and ("task_index" in table.column_names or len(tasks) == 1):
             table = table.append_column("task", pa.array([tasks.get(index, "") for index in indices]))
@@ -143,3 +147,5 @@ def _add_datasets(log: Log, group: Any) -> None:
             is_huge = values.dtype.kind in "iu" and values.max() > 2**53
             channels.append(Channel(name, stream, values.astype(np.int64 if is_huge else float)))
     log.add(stream, channels)
+    if others := [name for name, item in found.items() if count not in item.shape]:
+        log.notes.append(f"Left out, for having other rows than the rest: {', '.join(others[:8])}.")

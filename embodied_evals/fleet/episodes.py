@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from embodied_evals.fleet.clocks import restarts
 from embodied_evals.fleet.log import Channel, Stream
 from embodied_evals.fleet.reading import Reading
 from embodied_evals.recording.episode import End, Episode, Event
@@ -26,6 +27,8 @@ from embodied_evals.version import __version__
 MOST_SAMPLES = 300_000
 """In one episode: ten minutes at 500 Hz. A longer stretch is cut."""
 _MOST_EVENTS, _LONGEST_TEXT = 10_000, 2000
+_STEADY, _SUBSCRIBING = 5, 1.0
+"""So many samples show that a log was being recorded. A recorder may take so many seconds to find its topics."""
 _FLAG_KINDS = {"stops": "stop", "takeovers": "takeover", "lost_grips": "lost_grip"}
 
 Rows = slice | np.ndarray
@@ -39,6 +42,8 @@ class _Piece:
     start: float
     after: float
     before: float
+    whole: slice
+    """With the rows that have no time."""
 
 
 class Cutter:
@@ -64,9 +69,11 @@ class Cutter:
 
     def _pieces(self) -> list[_Piece]:
         times, cuts = self._times, self._mapping.episodes
-        steps = np.diff(times)
+        steps = np.diff(_filled(times))
         # A clock that starts again starts another run.
         is_cut = (steps < -self._longest) | (steps > (cuts.gap or np.inf))
+        if self._mapping.time.clock != "log":
+            is_cut |= restarts(self._main)
         if cuts.column:
             column = self._log.one(cuts.column, "episodes.column")
             values, rows = _filled(column.values.reshape(-1)), np.arange(len(column.values))
@@ -74,21 +81,30 @@ class Cutter:
         if cuts.marker:
             channel = self._log.one(cuts.marker.channel, "episodes.marker")
             is_plain = channel.stream is not self._main and not cuts.marker.values and not _is_switch(channel)
-            marks = np.ones(len(channel.values), bool) if is_plain else _rises(self._truth(cuts.marker, "marker")[1])
+            marks = np.ones(len(channel.values), bool) if is_plain else self._marks(cuts.marker)
             is_cut |= self._starts(channel.stream, np.flatnonzero(marks))
         edges = [0, *(np.flatnonzero(is_cut) + 1).tolist(), len(times)]
         if undated := int(np.isnan(times).sum()):
-            self._log.notes.append(f"{undated:,} rows have no time, and were left out.")
+            self._log.notes.append(f"Rows that have no time were left out: {undated:,}.")
         found: list[Rows] = []
+        wholes: list[slice] = []
         for first, stop in itertools.pairwise(edges):
             size = math.ceil((stop - first) / math.ceil((stop - first) / MOST_SAMPLES))
             for start in range(first, stop, size):
-                own = times[rows := slice(start, min(start + size, stop))]  # type: ignore[assignment]
+                own = times[whole := slice(start, min(start + size, stop))]
+                rows = whole  # type: ignore[assignment]
                 if not (own[1:] >= own[:-1]).all() or np.isnan(own[0]):
                     rows = start + np.argsort(own, kind="stable")[: np.count_nonzero(own == own)]
-                found += [rows] * bool(len(times[rows]))
+                if len(times[rows]):
+                    found.append(rows)
+                    wholes.append(whole)
         starts = [float(times[rows][0]) for rows in found]
-        return list(map(_Piece, found, starts, [-np.inf, *starts[1:]], [*starts[1:], np.inf]))
+        return list(map(_Piece, found, starts, [-np.inf, *starts[1:]], [*starts[1:], np.inf], wholes))
+
+    def _marks(self, marker: Flag) -> np.ndarray:
+        """In a column that is never false, each entry is a mark."""
+        truth = self._truth(marker, "marker", fill=False)[1]
+        return _rises(_filled(truth) if (truth == 0).any() else truth)
 
     def _starts(self, stream: Stream, rows: np.ndarray) -> np.ndarray:
         """Whether each row of the main stream but the first starts an episode, given the rows of `stream` that do."""
@@ -109,6 +125,41 @@ class Cutter:
         part = slice(max(first - margin, 0), stop + margin)
         return order[part], times[part] - piece.start
 
+    def _flag_rows(self, stream: Stream, piece: _Piece) -> tuple[Rows, np.ndarray]:
+        """A stop or an outcome counts even in a row that has no time."""
+        if stream is self._main and np.isnan(times := self._times[piece.whole]).any():
+            return piece.whole, _filled(times) - piece.start
+        return self._rows(stream, piece)
+
+    def _silences(self, piece: _Piece, time: np.ndarray) -> Iterator[tuple[float, float]]:
+        """The first or last of the episode's `time`, and for how many seconds the log goes on beyond it."""
+        logged, whole = self._main.logged, piece.whole
+        if logged is None:
+            others = [self._rows(self._main, piece)[1]]
+            first, last, longest = time[0], time[-1], self._longest
+        else:
+            origin, own = logged[whole.start], logged[whole]
+            low = 0 if whole.start == 0 else origin
+            high = logged[whole.stop] if whole.stop < len(logged) else np.iinfo(np.int64).max
+            others = [
+                (each.logged[slice(*np.searchsorted(each.logged, (low, high)))] - origin) / 1e9
+                for each in self._log.streams
+                if each.logged is not None and each is not self._main
+            ]
+            first, last, longest = 0.0, (own[-1] - origin) / 1e9, max(self._longest, np.diff(own).max(initial=0) / 1e9)
+        steady = [each for each in others if len(each) >= _STEADY]
+        if early := [each[0] for each in steady if each[_STEADY - 1] < first - max(longest, _SUBSCRIBING)]:
+            yield float(time[0]), float(first - min(early))
+        if late := [each[-1] for each in steady if each[-_STEADY] > last + longest]:
+            yield float(time[-1]), float(max(late) - last)
+
+    def _undated(self, piece: _Piece) -> Iterator[float]:
+        """The times of the rows before samples that have none."""
+        if len(rows := np.flatnonzero(np.isnan(times := self._times[piece.whole]))):
+            if joints := self._reading.joints.values():
+                rows = rows[~np.isnan(np.hstack([each[piece.whole][rows] for each in joints])).all(1)]
+            yield from np.unique(_filled(times)[rows] - piece.start).tolist()[:_MOST_EVENTS]
+
     def _episode(self, piece: _Piece, name: str, number: int, is_last: bool) -> Episode:
         reading, log, task = self._reading, self._log, self._task
         arrays = self._joints(piece)
@@ -117,17 +168,27 @@ class Cutter:
         events = [*self._flag_events(piece), *self._text_events(piece)]
         for gap in np.flatnonzero(np.diff(evened(time, step)) > longest_step(step, self._mapping.time.max_gap)):
             events.append(Event(float(time[gap]), "gap", detail={"seconds": float(time[gap + 1] - time[gap])}))
+        blind = [(at, "a row of the log has no time") for at in self._undated(piece)]
+        # Where pauses part the episodes, silence around one is as it should be.
+        for at, seconds in () if self._mapping.episodes.gap else self._silences(piece, time):
+            events.append(Event(at, "gap", detail={"seconds": seconds}))
+            side = f"{'before' if at < time[-1] else 'after'} the samples of {self._main.name or 'the joints'}"
+            blind.append((at, f"the log runs for {seconds:.3g} s {side}"))
         events = [event._replace(time=float(np.clip(event.time, 0, time[-1]))) for event in events]
+        self._check_one_robot(piece)
         texts = {key: self._text(key, piece) for key in ("instruction", "robot_id", "policy")}
         values = {"log": name, "episode": float(number)} | {
             key: texts[key] for key in ("robot_id", "policy") if texts[key]
         }
         column = self._mapping.episodes.column
         label = f"{column.strip()} {self._text_of(log.one(column, column), piece)}" if column else log.part
-        total = hashlib.sha256(repr(reading.clock.origin + piece.start).encode())
+        is_cut, outcome = is_last and bool(log.cut_off), self._outcome_of(piece)
+        # The last word of a label that was cut off is not known.
+        outcome = None if is_cut and outcome and self._outcome else outcome
+        flagged = [event.kind for event in events if event.kind in _FLAG_KINDS.values()]
+        total = hashlib.sha256(repr((reading.clock.origin + piece.start, outcome, flagged)).encode())
         for array in arrays.values():
             total.update(np.ascontiguousarray(array).data)
-        is_cut = is_last and bool(log.cut_off)
         meta = trial_data(Trial(Case(task.name, values, f"{name} {label}".strip(), is_seen=True))) | {
             "end": (End.CUT_OFF if is_cut else End.LOGGED).value,
             "detail": log.cut_off * is_cut,
@@ -151,7 +212,9 @@ class Cutter:
                 "units": reading.units,
                 "approximate": reading.is_approximate,
                 "has_model": self._has_model,
-                "outcome": self._outcome_of(piece),
+                "outcome": outcome,
+                "blind": blind,
+                "until": min(piece.before - piece.start, float(time[-1]) + self._longest),
                 "action": self._mapping.commands and self._mapping.commands.action,
                 "commands_are_joints": reading.commands_are_joints,
                 "channels": places,
@@ -165,8 +228,9 @@ class Cutter:
         arrays = {"time": time, "robot/joint_pos": np.full((len(time), len(self._reading.joint_names)), np.nan)}
         arrays |= {path: values[piece.rows] for path, values in self._reading.joints.items()}
         # In a table that interleaves several sources, the rows of the others are no samples of the joints.
-        is_own = ~np.isnan(arrays["robot/joint_pos"]).all(1)
-        return {path: each[is_own] for path, each in arrays.items()} if 0 < is_own.mean() <= 0.8 else arrays
+        is_own = ~np.logical_and.reduce([np.isnan(each).all(1) for path, each in arrays.items() if path != "time"])
+        is_mixed = is_own.any() and (is_own.mean() <= 0.8 or self._log.format == "JSON Lines")
+        return {path: each[is_own] for path, each in arrays.items()} if is_mixed else arrays
 
     def _store(self, piece: _Piece, arrays: dict[str, np.ndarray]) -> dict[str, Stored]:
         """Add the other channels. Those with the same samples share one array."""
@@ -219,11 +283,13 @@ class Cutter:
         else:
             counts = np.isin(cells, [each for each in wanted if isinstance(each, float)]) if wanted else cells != 0
             truth = np.where(cells == cells, counts, np.nan)
-        return channel.stream, _filled(truth) if fill else truth
+        if fill:
+            truth = np.where(np.logical_or.accumulate(truth == truth), _filled(truth), np.nan)
+        return channel.stream, truth
 
     def _flag_events(self, piece: _Piece) -> Iterator[Event]:
         for kind, flag, stream, truth in self._flags:
-            rows, times = self._rows(stream, piece)
+            rows, times = self._flag_rows(stream, piece)
             name, indices = flag.name or flag.channel.strip(), np.arange(len(truth))[rows]
             own, before = truth[indices] == 1, (truth[indices - 1] == 1) & (indices > 0)
             earlier: Any = self._rows(stream, piece, 1)[0] if stream is not self._main else indices[:1] - own[:1]
@@ -246,8 +312,18 @@ class Cutter:
         if not self._outcome:
             stated = TRUTHS.get(plain(str(self._log.facts.get("success"))), math.nan)
             return None if math.isnan(stated) else bool(stated)
-        values = self._outcome[1][self._rows(self._outcome[0], piece)[0]]
+        values = self._outcome[1][self._flag_rows(self._outcome[0], piece)[0]]
         return bool(values[values == values][-1]) if (values == values).any() else None
+
+    def _check_one_robot(self, piece: _Piece) -> None:
+        if (source := self._mapping.robot_id) and self._log.find(source):
+            channel = self._log.one(source, "robot_id")
+            values = channel.values.reshape(-1)[self._rows(channel.stream, piece)[0]]
+            if len(names := sorted(_word(each) for each in set(values) if each == each and each != "")) > 1:
+                raise self._log.error(
+                    f"one episode has several robots in {source} ({', '.join(names[:5])}). Give each its own log or, "
+                    f"if they take turns, map `episodes: {{column: {source}}}`."
+                )
 
     def _text(self, key: str, piece: _Piece) -> str:
         if (source := getattr(self._mapping, key)) is None:

@@ -194,7 +194,8 @@ def _leave_out_copies(results: Sequence[Imported], folder: Path) -> None:
             result.verdicts.remove(copy)
             (folder / episode_path(copy.trial)).unlink()
         if copies:
-            result.notes = [f"{len(copies)} of its episodes are in {seen[copies[0].state_hash]} too, and count once."]
+            note = f"{len(copies)} of its episodes are in {seen[copies[0].state_hash]} too, and count once."
+            result.notes = [*result.notes, note] if result.verdicts else [note]
 
 
 def _provenance(results: Sequence[Imported]) -> dict[str, Any]:

@@ -26,6 +26,8 @@ MODEL = "model"
 # LeRobot's own scale for the 4096 ticks of a servo's turn.
 _TICK, _MIDDLE = 2 * math.pi / 4095, 2047.5
 _SI = ("rad", "m")
+_SPEEDS = {"rad/s": 1.0, "deg/s": math.pi / 180, "°/s": math.pi / 180, "rpm": math.pi / 30, "rev/s": 2 * math.pi}
+_EFFORTS = {"nm": 1.0, "n": 1.0, "mnm": 0.001, "nmm": 0.001, "ncm": 0.01}
 
 
 class _Motor(BaseModel):
@@ -98,6 +100,21 @@ def stated_units(log: Log, channels: Sequence[Channel]) -> str | None:
         if re.search(r"\bJointState$", channel.stream.kind):
             return "rad"
     return "rad" if stated <= set(_SI) else "deg" if "deg" in stated and stated <= {"deg", "m"} else None
+
+
+def own_scale(channel: Channel, key: str, units: str) -> float | None:
+    """What puts a speed into the positions' `units` a second, or an effort into N m or N, given a heading with a unit.
+
+    None if that unit is not understood.
+    """
+    if not (stated := re.search(r"[(\[]([^\d)\]]+)[)\]]$", channel.name.strip())):
+        return 1.0
+    unit = re.sub(r"[\s*·.\-]|(?<=rad)ians?|(?<=deg)rees?|(?<=/s)ec(ond)?", "", stated[1].lower())
+    if key == "effort":
+        return _EFFORTS.get(unit)
+    if unit == "m/s" or unit == f"{units}/s":
+        return 1.0
+    return _SPEEDS[unit] / _SPEEDS[f"{units}/s"] if {unit, f"{units}/s"} <= _SPEEDS.keys() else None
 
 
 def conversion(

@@ -59,6 +59,8 @@ class Log:
     facts: dict[str, Any] = field(default_factory=dict)
     """What the log's own metadata says."""
     notes: list[str] = field(default_factory=list)
+    doubts: dict[str, str] = field(default_factory=dict)
+    """By a mapping's key, what may belong there and was not taken."""
     cut_off: str = ""
     """Why it could not be read to its end, if so."""
 

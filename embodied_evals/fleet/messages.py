@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -47,17 +48,42 @@ class Topic:
         self.messages.clear()
         self.times.clear()
 
-    def add_to(self, log: Log, is_timed: bool = True) -> None:
-        """Without `is_timed`, the messages are rows of a table."""
+    def add_to(self, log: Log) -> None:
+        for stream, channels in self._finished(has_stamps=True):
+            log.add(stream, channels)
+
+    def add_as_table(self, log: Log) -> None:
+        """The messages are the rows of one table, whichever joints they name, and their times are their numbers."""
+        parts = [(np.asarray(stream.logged), channels) for stream, channels in self._finished(has_stamps=False)]
+        numbers = np.unique(np.concatenate([np.zeros(0, np.int64), *(own for own, _ in parts)]))
+        log.add(table := Stream("", self.kind, len(numbers)))
+        for own, channels in parts:
+            rows = np.searchsorted(numbers, own)
+            for each in channels:
+                shape = each.values.shape[1:], each.labels
+                same = log.channels.get(plain := re.sub(r"#\d+$", "", each.name))
+                if same and (same.values.shape[1:], same.labels) == shape:
+                    same.values[rows] = each.values
+                    continue
+                values = each.values
+                if len(rows) < table.count:
+                    empty, kind = ("", object) if each.is_text else (np.nan, float)
+                    values = np.full((table.count, *shape[0]), empty, dtype=kind)
+                    values[rows] = each.values
+                name = each.name if same else plain
+                log.channels[name] = Channel(name, table, values, each.labels)
+
+    def _finished(self, has_stamps: bool) -> Iterator[tuple[Stream, list[Channel]]]:
         self.flush()
         seen: dict[str, int] = {}
         for (name, _), pile in self._piles.items():
             seen[name] = seen.get(name, 0) + 1
-            log.add(*pile.finish(name, self.kind, f"#{seen[name]}" * (seen[name] > 1), is_timed))
+            yield pile.finish(name, self.kind, f"#{seen[name]}" * (seen[name] > 1), has_stamps)
 
     def _take(self, name: str, batch: list[Any], times: np.ndarray) -> None:
-        fields = _fields(batch[0])
-        key = next((key for key in _NAME_LISTS if key in fields and _is_names(_get(batch[:1], key)[0])), None)
+        # JSON messages need not all have the same fields.
+        fields, some = (_NAME_LISTS, batch) if isinstance(batch[0], dict) else (_fields(batch[0]), batch[:1])
+        key = next((key for key in _NAME_LISTS if key in fields and any(map(_is_names, _get(some, key)))), None)
         if key is None:
             self._pile(name, batch, times, ())
             return
@@ -66,7 +92,7 @@ class Topic:
             self._pile(name, batch, times, tuple(orders[0]))
             return
         for index, order in enumerate(orders):
-            groups.setdefault(tuple(order or ()), []).append(index)
+            groups.setdefault(tuple(order) if _is_names(order) else (), []).append(index)
         for order, rows in groups.items():
             self._pile(name, [batch[row] for row in rows], times[rows], order)
 
@@ -115,7 +141,7 @@ class _Pile:
                 store.frombytes(values.tobytes())
         self._times.frombytes(times.tobytes())
 
-    def finish(self, name: str, kind: str, suffix: str, is_timed: bool) -> tuple[Stream, list[Channel]]:
+    def finish(self, name: str, kind: str, suffix: str, has_stamps: bool) -> tuple[Stream, list[Channel]]:
         times = np.frombuffer(self._times, np.int64)
         order = np.argsort(times, kind="stable") if (times[1:] < times[:-1]).any() else slice(None)
         arrays = {}
@@ -125,8 +151,8 @@ class _Pile:
                 arrays[field] = np.frombuffer(store, store.typecode).reshape(-1, width)[order]
             else:
                 arrays[field] = np.array(store + [""] * (len(times) - len(store)), dtype=object)[order]
-        stamp = next((key for key in _STAMPS if is_timed and key in arrays and arrays[key].dtype.kind == "i"), None)
-        logged, stamped = times[order] if is_timed else None, arrays.pop(stamp)[:, 0] if stamp else None
+        stamp = next((key for key in _STAMPS if has_stamps and key in arrays and arrays[key].dtype.kind == "i"), None)
+        logged, stamped = times[order], arrays.pop(stamp)[:, 0] if stamp else None
         stream = Stream(name + suffix, kind, len(times), logged, stamped)
         return stream, [
             Channel(f"{name}.{field}{suffix}" if name else field + suffix, stream, values, self._columns[field][2])

@@ -11,16 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from embodied_evals.fleet.clocks import Clock
-from embodied_evals.fleet.joints import Calibration, Matcher, bare_name, conversion, stated_units
+from embodied_evals.fleet.joints import Calibration, Matcher, bare_name, conversion, own_scale, stated_units
 from embodied_evals.fleet.log import Channel, Log, Stream
 from embodied_evals.fleet.poses import Track, Transforms, from_columns
-from embodied_evals.fleet.recognise import recognise
+from embodied_evals.fleet.recognise import is_flag, recognise
 from embodied_evals.recording.streams import Stored
 from embodied_evals.scene.looks import body_poses
 from embodied_evals.spec.mapping import Joints, MappingFile, Pose
 from embodied_evals.stats.sampling import longest_step, resample, usual_step
 
 _MOST_FRAMES = 200
+_MOST_RADIANS = 4 * np.pi
 _PATHS = {"position": "robot/joint_pos", "velocity": "robot/joint_vel", "effort": "robot/joint_torque"}
 
 
@@ -69,6 +70,7 @@ class Reading:
         self.units, self.is_approximate, self.commands_are_joints = "", False, False
         self._columns: dict[str, _Column] = {}
         self._logged_names: list[str] = []
+        self._check_flags()
         self.main = self._main()
         self.clock = self._clock()
         self._read_joints(mapping.joints)
@@ -87,6 +89,19 @@ class Reading:
             parts.append(resample(times[order], channel.values[order], self.clock.seconds(stream), longest))
         labels = [label for channel in channels for label in channel.columns]
         return Channel(channels[0].name, stream, parts[0] if len(parts) == 1 else np.hstack(parts), labels)
+
+    def _check_flags(self) -> None:
+        """Of those that the user's mapping leaves to be found."""
+        log, given = self.log, self._settings.mapping.model_fields_set
+        for key, doubt in log.doubts.items():
+            log.notes += [f"{doubt}. A mapping file's `{key}` can say otherwise."] * (key not in given)
+        for key in sorted({"stops", "takeovers", "lost_grips"} - given):
+            for flag in getattr(self.mapping, key):
+                if not flag.values and not is_flag(log.channels[flag.channel]):
+                    raise log.error(
+                        f"{flag.channel} is not just true or false. In a mapping file, list the values that count, "
+                        f"as in `{key}: [{{channel: {flag.channel}, values: [VALUE]}}]`, or write `{key}: []`."
+                    )
 
     def _main(self) -> Stream:
         """The stream whose samples are the episode's."""
@@ -128,8 +143,8 @@ class Reading:
         has_own = bool(time.channel or time.rate or self.main.logged is not None)
         if settings.rate and has_own:
             self.log.notes.append("It has times of its own, so --rate was not used.")
-        given = {"rate": time.rate or settings.rate, "units": time.units or settings.time_units}
-        return Clock(self.log, self.main, time.model_copy(update=given))
+        time = time.model_copy(update={"rate": time.rate or settings.rate})
+        return Clock(self.log, self.main, time, settings.time_units)
 
     def _read_joints(self, joints: Joints) -> None:
         log, matcher = self.log, self._matcher
@@ -148,8 +163,14 @@ class Reading:
             self.is_approximate |= is_rough
         self.joint_names = list(matched)
         for key, channels in sources.items():
+            scales = [1.0 if key == "position" else own_scale(each, key, self.units) for each in channels]
+            if None in scales:
+                log.notes.append(f"The unit of {channels[scales.index(None)].name} is not known, so no {key} was used.")
+                continue
             own = self.joined(channels, self.main)
-            labels = _labels(channels)
+            logged, labels = own.values, _labels(channels)
+            if set(scales) != {1.0}:
+                own = replace(own, values=logged * np.repeat(np.array(scales), [len(c.columns) for c in channels]))
             if not set(labels) <= set(_labels(first)):
                 if len(labels) != len(names):
                     log.notes.append(
@@ -160,7 +181,7 @@ class Reading:
             self.joints[_PATHS[key]] = values = self._converted(
                 own.values, [_labels(first).index(each) for each in labels], key
             )
-            if values is own.values and all(each.stream is self.main for each in channels):
+            if values is logged and all(each.stream is self.main for each in channels):
                 firsts = itertools.accumulate((len(each.columns) for each in channels), initial=0)
                 for channel, column in zip(channels, firsts, strict=False):
                     if self.channels.pop(channel.name, None):
@@ -168,10 +189,19 @@ class Reading:
                         self.in_joints[channel.name] = Stored(
                             "time", _PATHS[key], column, len(channel.columns), labels or None, False
                         )
+        if self.units == "rad" and (largest := self._largest_bounded()) > _MOST_RADIANS:
+            log.notes.append(f"A joint that has limits reaches {largest:.4g} rad. Check the units.")
         if matcher and (
             absent := [j for robot in matcher.stage.layout.robots for j in robot.arm.names if j not in matched]
         ):
             log.notes.append(f"It lacks the robot's {', '.join(absent)}.")
+
+    def _largest_bounded(self) -> float:
+        if not self._matcher or (values := self.joints.get(_PATHS["position"])) is None:
+            return 0.0
+        model = self._matcher.stage.model
+        sizes = np.fmax(np.fmax.reduce(values), -np.fmin.reduce(values))
+        return np.fmax.reduce(sizes[[bool(model.joint(name).limited[0]) for name in self.joint_names]], initial=0.0)
 
     def _converted(self, values: np.ndarray, indices: list[int], key: str = "position") -> np.ndarray:
         """`indices` says which of the log's joints each column of `values` is. Joints without a column are NaN."""

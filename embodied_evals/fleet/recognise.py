@@ -22,7 +22,10 @@ _FLAGS = {
     "takeovers": r".*\b(take ?over|intervention)",
     "lost_grips": r".*\b(grip ?lost|lost ?grip)",
 }
+_IS_ON = r"( (active|pressed|triggered|engaged|on|flag|val|value))?"
 _OUTCOME = r"(.*\b)?(success|successful|succeeded|outcome)"
+_OF_THE_WHOLE = r"((.* )?(task|episode|run|trial|mission|eval) )?((is|next|infos?|final|result|outcome) )*\w+"
+"""As against the success of one grasp or plan."""
 _TEXTS = {
     "instruction": r"task|(language )?instruction",
     "robot_id": r"robot( id| name)?",
@@ -31,6 +34,8 @@ _TEXTS = {
 _NOT_MEASURED = re.compile(r"command|cmd|target|desired|goal|reference|setpoint|gain|leader", re.I)
 # The modes of ur_dashboard_msgs/SafetyMode, which RTDE shares, and of franka_msgs/FrankaState.
 _UR_STOPS = {"protective stop": [3], "safeguard stop": [5, 12, 13], "emergency stop": [6, 7], "safety fault": [8, 9]}
+_UR_BITS = {"protective stop": [2], "safeguard stop": [4], "emergency stop": [5, 6, 7], "safety fault": [8, 9]}
+"""Of RTDE's safety_status_bits."""
 _FRANKA_STOPS, _FRANKA_GUIDING = {"reflex": [4], "user stop": [5]}, [3]
 _QUANTITIES = {
     "position": r"pos|position|positions|angle|q",
@@ -50,17 +55,48 @@ def recognise(log: Log, matcher: Matcher | None) -> Draft:
         if name := _first(log, _EPISODE):
             draft["episodes"] = {"column": name}
     for key, pattern in _FLAGS.items():
-        draft[key] += [{"channel": name} for name in _named(log, pattern) if _is_flag(log.channels[name])]
-    if outcomes := [name for name in _named(log, _OUTCOME) if _is_flag(log.channels[name])]:
-        draft["outcome"] = {"channel": outcomes[0]}
+        draft[key] += [{"channel": name} for name in _flags(log, key, pattern)]
+    draft["outcome"] = _outcome(log)
     for key, pattern in _TEXTS.items():
         if found := [name for name in _named(log, pattern) if log.channels[name].is_text]:
             draft[key] = found[0]
     for name in _named(log, r"(.*\b)?safety (mode|status)( mode)?"):
         if "SafetyMode" in log.channels[name].stream.kind or log.find("actual_q_0"):
             draft["stops"] += [{"channel": name, "values": values, "name": why} for why, values in _UR_STOPS.items()]
+    if not any(_named(log, r"safety (mode|status)")):
+        draft["stops"] += (flag for name in _named(log, "safety status bits") for flag in _stops_in(log.channels[name]))
     draft |= _table(log, matcher) if is_table else _messages(log, matcher, draft)
     return {key: value for key, value in draft.items() if value}
+
+
+def _flags(log: Log, key: str, pattern: str) -> list[str]:
+    """Those whose values are not true or false are among them, so that the import asks which count."""
+    found = list(_named(log, pattern + _IS_ON))
+    if others := [name for name in _named(log, pattern + r"s?\b.*") if name not in found]:
+        log.doubts[key] = f"{', '.join(others[:5])} did not count as {key.replace('_', ' ')}"
+    return found
+
+
+def _stops_in(bits: Channel) -> Iterator[Draft]:
+    seen = [] if bits.is_text else np.unique(bits.values[np.isfinite(bits.values)]).astype(int).tolist()
+    for why, places in _UR_BITS.items():
+        if values := [value for value in seen if any(value >> place & 1 for place in places)]:
+            yield {"channel": bits.name, "values": values, "name": why}
+
+
+def _outcome(log: Log) -> Draft:
+    named = [log.channels[name] for name in _named(log, _OUTCOME)]
+    own = [each for each in named if re.fullmatch(_OF_THE_WHOLE, _words(each.name))]
+    if own and not all(map(is_flag, own)):
+        doubt = f"{next(each.name for each in own if not is_flag(each))} is not just true or false"
+    elif any(_truths(each) != _truths(own[0]) for each in own[1:]):
+        doubt = f"{', '.join(each.name for each in own)} differ"
+    elif own or not named:
+        return {"channel": own[0].name} if own else {}
+    else:
+        doubt = f"{', '.join(each.name for each in named[:5])} may be about a part of the run"
+    log.doubts["outcome"] = f"No outcome was taken, since {doubt}"
+    return {}
 
 
 def _table(log: Log, matcher: Matcher | None) -> Draft:
@@ -221,7 +257,14 @@ def _first(log: Log, pattern: str) -> str | None:
     return min(_named(log, pattern), key=lambda name: len(_words(name).split()), default=None)
 
 
-def _is_flag(channel: Channel) -> bool:
+def _truths(channel: Channel) -> list[bool]:
+    values = [TRUTHS[plain(word)] for word in channel.values] if channel.is_text else channel.values[:, 0].tolist()
+    return [bool(value) for value in values if value == value]
+
+
+def is_flag(channel: Channel) -> bool:
+    if channel.fault:
+        return False
     if channel.is_text:
         return all(plain(word) in TRUTHS for word in set(channel.values))
     return bool((np.isin(channel.values, (0, 1)) | np.isnan(channel.values)).all())

@@ -121,7 +121,11 @@ class LogTrace(Trace):
             is_timed |= call.name != "signal" or call.arguments[0] != "outcome"
         if len(self._gaps) and is_timed:
             start, stop = self._own[self._gaps[0] :][:2]
-            yield self._in_gap, f"the log has a gap from {start:.3f} to {stop:.3f} s"
+            yield self.in_gap, f"the log has a gap from {start:.3f} to {stop:.3f} s"
+        if (blind := self._log.get("blind")) and is_timed:
+            where = np.zeros(len(self.time), dtype=bool)
+            where[np.searchsorted(self.time, [at - 1e-9 for at, _ in blind]).clip(max=len(where) - 1)] = True
+            yield where, blind[0][1]
 
     def _unseen(self, call: Call) -> Iterator[Blindness]:
         if call.name in _OF_CONTACTS:
@@ -148,7 +152,9 @@ class LogTrace(Trace):
                 matters[self.layout.loose[thing.name][0] + 3 :] = False
             if len(rows := np.flatnonzero(matters & self.blind.any(1))):
                 blind = self.blind[rows].any(0)
-                yield None if blind.all() else blind, f"the log lacks {self.layout.coordinates[rows[0]]}"
+                lacks, since = self.layout.coordinates[rows[0]], self.time[self.blind[rows[0]].argmax()]
+                when = "" if self.blind[rows[0]].all() else f" at {since:.3f} s"
+                yield None if blind.all() else blind, f"the log lacks {lacks}{when}"
 
     def _doubt(self, thing: Thing, is_point: bool) -> str:
         """Why the scene file cannot stand in for what the log leaves out."""
@@ -166,7 +172,7 @@ class LogTrace(Trace):
     def _lay_out_samples(self) -> None:
         own, task = self._own, self._world.stage.task
         wanted = [call.arguments[0] for rule in task.rules for call in calls(rule.formula) if call.name == "signal"]
-        others = [self._streams.times_of(split_channel(str(name))[0]) for name in wanted]
+        others = [self._drawn_in(self._streams.times_of(split_channel(str(name))[0])) for name in wanted]
         others += [self._streams.times_of(f"{name}_pos") for name in self._world.stage.layout.loose]
         start, length = own[self._gaps], np.diff(own)[self._gaps]
         added = np.concatenate([start + 0.01 * length, start + 0.99 * length, *others])
@@ -176,9 +182,19 @@ class LogTrace(Trace):
         added, before = added[is_new], before[is_new]
         self._added = before, (added - own[before]) / (own[before + 1] - own[before])
         self.time = np.insert(own, before + 1, added) if len(added) else own
-        self._in_gap = np.insert(np.zeros(len(own), dtype=bool), before + 1, np.isin(before, self._gaps))
+        self.in_gap = np.insert(np.zeros(len(own), dtype=bool), before + 1, np.isin(before, self._gaps))
         self._steps = np.diff(self._spread(self._even[:, None])[0])
         self.durations = np.diff(self.time, append=self.time[-1] + self._step)
+
+    def _drawn_in(self, times: np.ndarray) -> np.ndarray:
+        """A channel's times, with those just after the joints' last sample drawn into their last step, to be seen."""
+        own = self._own
+        last = np.searchsorted(times, self._log.get("until", own[-1]) - 1e-9) - 1
+        if len(own) < 2 or last < 0 or times[last] <= own[-1] + 1e-7:
+            return times
+        times, tail = times.copy(), slice(np.searchsorted(times, own[-2]), last + 1)
+        times[tail] = np.interp(times[tail], (own[-2], times[last]), own[-2:])
+        return times
 
     def _spread(self, values: np.ndarray) -> np.ndarray:
         """Values at the joints' own samples, shape (n, k), at all samples, shape (k, N)."""
@@ -207,8 +223,10 @@ class LogTrace(Trace):
                 angles = position[row] if self._log["units"] == "raw" else np.unwrap(position[row], discont=6)
                 rates = self.rate(np.diff(angles))
                 speed[row] = np.append(rates[:1], rates)
-        if not (np.abs(torque) > 0).any():
+        if not (is_measured := (np.abs(torque) > 0).any(1)).any():
             torque = np.broadcast_to(np.nan, position.shape)
+        elif not is_measured.all():
+            torque = np.where(is_measured[:, None], torque, np.nan)
         return JointTable(self._episode.meta["joints"], position, speed, torque)
 
     def _coordinates(self) -> tuple[np.ndarray, np.ndarray]:
@@ -265,7 +283,7 @@ class LogTrace(Trace):
             raise MissingEvidence(error.args[0]) from None
         if np.array_equal(times, self._own):
             return np.insert(values, self._added[0] + 1, values[self._added[0]])
-        step = usual_step(times) if len(times) > 2 else self._step
+        step, times = usual_step(times) if len(times) > 2 else self._step, self._drawn_in(times)
         longest = longest_step(step, self._log["max_gap"])
         if self._streams.is_state(name):
             latest = resample(times, values[:, None], self.time, np.inf, hold=True)[:, 0]
