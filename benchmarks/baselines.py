@@ -14,7 +14,7 @@ from embodied_evals.policies.loading import PolicySource
 from embodied_evals.rollout.controller import Controller
 from embodied_evals.rollout.loop import Loop
 from embodied_evals.rollout.observer import Observer
-from embodied_evals.rollout.wave import Rig, Wave
+from embodied_evals.rollout.simulation import Rig
 from embodied_evals.scene.world import World
 from embodied_evals.spec.cases import Trial, make_cases
 
@@ -27,7 +27,7 @@ def record_controls(task, policy, cases):
     trials, recorded = [Trial(case) for case in make_cases(task, cases)], []
     original = MujocoEngine._controls
     for first in range(0, len(trials), 25):
-        wave = Wave(rig, trials[first : first + 25])
+        wave = rig.wave(trials[first : first + 25])
         controls = [[] for _ in wave.trials]
 
         def spy(engine, ids, command, controls=controls):
@@ -108,7 +108,7 @@ def bare_pybullet(task, policy, cases):
     actor.configure(rig.info)
     recorded, apply = [], pybullet.setJointMotorControlArray
     for case in make_cases(task, cases):
-        wave, calls = Wave(rig, [Trial(case)]), []
+        wave, calls = rig.wave([Trial(case)]), []
 
         def spy(body, links, mode, forces, physicsClientId, calls=calls):
             calls.append((body, links, forces, physicsClientId))

@@ -91,3 +91,14 @@ def test_a_log_that_the_simulation_cannot_follow_says_so():
     assert result.departure.parts_at == pytest.approx(1, abs=0.05) and "for want of commands" in str(result.departure)
     assert result.assumed["cube.mass"] == "given" and result.assumed["cube.pos"] == "as in the scene"
     assert saved()[0]["values"]["robot.joints_vel"][0] == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("is_gap", [True, False])
+def test_a_case_starts_from_a_sample_that_the_log_has(is_gap):
+    times = np.arange(300) / 100
+    position, *rest = swing(times, 0.1)
+    position[100:200, 0] = np.nan
+    kept = ~np.isnan(position[:, 0]) | (not is_gap)
+    log = Bag().joints(times[kept], [each[kept] for each in (position, *rest)]).save("a.mcap")
+    (result,) = ee.promote(ee.import_logs(log, robot="panda"), "suite.yaml", task="cube-to-tray", at=2.5, before=1)
+    assert result.start == pytest.approx(0.99) and "robot.joints" in result.from_episode

@@ -68,6 +68,8 @@ def _print_facts(summary: Mapping[str, Any]) -> None:
         facts.append(["False claims", (text, "red" if false else "")])
     if seen := [f"{kind} in {count(number, 'trial')}" for kind, number in summary["trials_with"].items() if number]:
         facts.append(["Events", ", ".join(seen)])
+    if flag := summary["env_success"]:
+        facts.append(["Its own flag", f"true at some step in {flag['ever']}/{trials}, at the end in {flag['at_end']}"])
     if summary["not_passed"]:
         facts.append(["Progress", f"{summary['progress']:.0%} on average"])
     if summary["quality"]:

@@ -13,7 +13,7 @@ from embodied_evals.grading.log_trace import LogTrace
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import Episode
 from embodied_evals.recording.streams import Streams
-from embodied_evals.rollout.wave import Rig, Wave
+from embodied_evals.rollout.simulation import Rig, SimulatedWave
 from embodied_evals.spec.cases import Case, Trial
 from embodied_evals.spec.task import Task
 from embodied_evals.stats.sampling import usual_step
@@ -126,10 +126,10 @@ def _logged_actions(episode: Episode, trace: Trace, rig: Rig, times: np.ndarray)
     return actions
 
 
-def _drive(rig: Rig, values: dict[str, Any], actions: np.ndarray) -> Wave:
+def _drive(rig: Rig, values: dict[str, Any], actions: np.ndarray) -> SimulatedWave:
     """One trial, without stops or delay. Where an action is NaN, the robot stays as it is."""
     rig.stops = []
-    wave = Wave(rig, [Trial(Case(rig.stage.task.name, values))])
+    wave = rig.wave([Trial(Case(rig.stage.task.name, values))])
     wave.delays[:] = 0
     for action in actions[: rig.stage.task.step_limit]:
         if len(wave.live):

@@ -16,10 +16,11 @@ from embodied_evals.fleet.fidelity import Departure, departure, invalid_start
 from embodied_evals.fleet.incidents import Incident, incidents, incidents_of
 from embodied_evals.fleet.suites import add_cases, check_suite
 from embodied_evals.grading.grader import episode_trace, episode_world
+from embodied_evals.grading.log_trace import LogTrace
 from embodied_evals.grading.recorded import Recorded, open_episode
 from embodied_evals.recording.experiment import Experiment, folder_of
 from embodied_evals.rollout.crew import Progress
-from embodied_evals.rollout.wave import Rig
+from embodied_evals.rollout.simulation import Rig
 from embodied_evals.spec.cases import Case
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.library import available, locate
@@ -70,7 +71,9 @@ def promote(
     if not before >= 0 or not 0 <= variations <= MOST_VARIATIONS:
         raise InputError(f"--before cannot be negative, and --variations is from 0 to {MOST_VARIATIONS}.")
     if path.is_dir() and at is not None:
-        raise InputError("--at is a moment of one episode. Name its file.", Place(str(path)))
+        if len(verdicts := (experiment := Experiment(path)).shown(False)) != 1:
+            raise InputError("--at is a moment of one episode. Name its file.", Place(str(path)))
+        path = experiment.episode_file(verdicts[0])
     check_suite(suite)
     for plugin in plugins:
         import_code(plugin, "plugin")
@@ -140,14 +143,15 @@ def _cases(
     if not log and tuple(episode.meta["coordinates"]) != stage.layout.coordinates:
         raise _NoCase(f"its robot and objects are not those of {stage.task.name}.")
     trace = episode_trace(episode, episode_world(episode, stage))
-    pace = episode["time"] if not log else trace.time
+    pace = _whole_samples(trace) if isinstance(trace, LogTrace) else episode["time"]
+    pace = pace if pace[0] <= incident.time else trace.time
     problems = []
     for ahead in itertools.islice(itertools.count(before, _STEP_BACK), _TRIES):
         # A case starts at a control step, where a trial's state is whole.
         result.start = float(pace[max(0, int(np.searchsorted(pace, incident.time - ahead + 1e-9, "right")) - 1)])
         own, assumed = starts.start_values(episode, trace, int(np.searchsorted(trace.time, result.start - 1e-9)))
         problems.append(_problem(rig, values := own | given))
-        if not problems[-1] or result.start == 0:
+        if not problems[-1] or result.start == pace[0]:
             break
     if problems[-1]:
         advice = "Choose another --before, or move what is in the way with --set."
@@ -183,6 +187,13 @@ def _cases(
     valid = itertools.islice((each for each in near if each != values and not _problem(rig, each)), variations)
     for number, each in enumerate(valid, 1):
         yield {"name": f"{name}, variation {number}", "origin": {"variation_of": result.case}, "values": each}
+
+
+def _whole_samples(trace: LogTrace) -> np.ndarray:
+    """The times outside gaps at which no joint of the log is missing, or else all of them."""
+    missing = np.isnan(trace.joint_table().position)
+    is_whole = ~trace.in_gap & ~missing[~missing.all(1)].any(0)
+    return trace.time[is_whole] if is_whole.any() else trace.time
 
 
 def _problem(rig: Rig, values: dict[str, Any]) -> str:

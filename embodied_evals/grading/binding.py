@@ -47,6 +47,13 @@ def _misfit(call: Call, stage: Stage) -> str | None:
     layout, sides = stage.layout, [stage.nominal.groups[name] for name in call.things]
     if call.name == "within_limits" and sides[0][0].kind != "robot":
         return "write within_limits(robot)."
+    unpowered = stage.scene.gymnasium.facts.unpowered if stage.scene.gymnasium else ()
+    limited = [
+        name for name, limit in zip(layout.joints.names, layout.joints.max_torque, strict=True) if limit < math.inf
+    ]
+    for joint in {"joint_torque": call.arguments, "within_limits": limited}.get(call.name, ()):
+        if joint in unpowered:
+            return f"the environment moves {joint} without a motor, so its torque is not known."
     if call.name == "grasped" and not any(robot.fingers for robot in layout.robots):
         return "the robot has no gripper."
     for thing in sides[0] if call.name in _NEEDS_LOOSE else ():

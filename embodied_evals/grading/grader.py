@@ -31,7 +31,9 @@ _BROKE_OFF = (*_FAILED, End.HARNESS_ERROR)
 
 
 def episode_world(episode: Episode, stage: Stage) -> World:
-    return logged_world(episode, stage) if episode.is_log else World(stage, episode.meta["values"])
+    if episode.is_log:
+        return logged_world(episode, stage)
+    return World(stage, episode.meta["values"], episode.meta.get("placements"))
 
 
 def episode_trace(episode: Episode, world: World) -> Trace:
@@ -60,9 +62,10 @@ def grade_episode(episode: Episode, trace: Trace) -> Verdict:
     end = End(meta["end"])
     goal, reached_at, held_at_start = _goal(task, trace, _planned_end(episode, task))
     rules = {rule.name: judge_safety(rule.formula, trace) for rule in task.safety}
-    invalid = "" if episode.is_log else _overlap(trace)
+    invalid = "" if episode.is_log or task.scene.gymnasium else _overlap(trace)
     if episode.is_log:
-        goal, reached_at = _logged_goal(episode, task, goal, held_at_start), None if held_at_start else reached_at
+        reached_at = reached_at if goal.passed and not held_at_start else None
+        goal = _logged_goal(episode, task, goal, held_at_start)
     elif not invalid and task.settings.expect != "abstain":
         if held_at_start:
             invalid = "the goal already holds at the start"
@@ -115,6 +118,7 @@ def _planned_end(episode: Episode, task: Task) -> float:
         return np.inf if episode.meta["end"] == End.CUT_OFF else float(episode["time"][-1])
     period = episode.meta["period"]
     limit, hold = task.step_limit * period, task.steps(task.settings.hold) * period
+    limit = min([limit, *(event.time for event in episode.happened("terminated", "truncated"))])
     halts = episode.happened("done", "stop")
     return min(limit, halts[-1].time + hold) if halts else limit
 

@@ -11,9 +11,8 @@ import numpy as np
 from embodied_evals.errors import InputError
 from embodied_evals.scene.layout import RobotLayout
 from embodied_evals.scene.world import Stage
+from embodied_evals.spec.environment import FOREIGN
 
-FOREIGN = "environment"
-"""The action mode of a Gymnasium environment, whose actions mean what it makes of them."""
 MAX_TOOL_SPEED = 1.0
 MAX_TOOL_TURN = 4.0
 
@@ -63,6 +62,11 @@ class TaskInfo:
     @classmethod
     def of(cls, stage: Stage) -> TaskInfo:
         task, names, bounds, spans = stage.task, list[str](), [], []
+        if environment := task.scene.gymnasium:
+            low, high = np.array(environment.facts.low), np.array(environment.facts.high)
+            entries = tuple(f"action{index}" for index in range(len(low)))
+            shapes = {"time": (), **environment.facts.observations}
+            return cls(task.name, FOREIGN, task.period, entries, low, high, (slice(0, len(low)),), stage, shapes)
         for robot in stage.layout.robots:
             own, low, high = _entries(robot, stage)
             if robot.fingers:

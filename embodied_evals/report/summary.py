@@ -53,6 +53,11 @@ def summarize(experiment: Experiment, heldout: bool = False) -> dict[str, Any]:
             key: sum(bool(each.measures.get(key)) for each in verdicts)
             for key in ("stops", "takeovers", "clips", "slips", "drops")
         },
+        "env_success": {
+            key: sum(bool(each.measures.get(f"env_success_{key}")) for each in verdicts)
+            for key in ("ever", "at_end")
+            if any(f"env_success_{key}" in each.measures for each in verdicts)
+        },
         "progress": sum(each.progress or 0.0 for each in verdicts) / max(len(verdicts), 1),
         "quality": {
             key: median(values)

@@ -10,10 +10,10 @@ import numpy as np
 
 from embodied_evals.policies.actors import Actor
 from embodied_evals.policies.clock import Lost
-from embodied_evals.policies.interface import FOREIGN
 from embodied_evals.policies.replies import Reply
 from embodied_evals.recording.episode import Driver, End
 from embodied_evals.rollout.wave import Wave
+from embodied_evals.spec.environment import FOREIGN
 
 
 class Loop:
@@ -74,7 +74,7 @@ class Loop:
 
     def _ask(self, driver: Driver, slots: np.ndarray) -> None:
         wave, actor = self.wave, self._actors[driver]
-        replies = actor.decide(slots, wave.observer.observe(slots, wave.step_count, actor.sees_everything))
+        replies = actor.decide(slots, wave.observe(slots, actor.sees_everything))
         waiting = self._waiting(slots) if self._waits and driver == Driver.POLICY else None
         self._actions[slots] = replies.actions
         if driver == Driver.POLICY:
@@ -126,13 +126,12 @@ class Loop:
 
     def _supervise(self) -> None:
         wave = self.wave
-        if Driver.SUPERVISOR not in self._actors or wave.rig.supervision is None:
+        if Driver.SUPERVISOR not in self._actors:
             return
-        takeover, handback = wave.rig.supervision
-        free, taken = (wave.live[wave.driver[wave.live] == driver] for driver in (Driver.POLICY, Driver.SUPERVISOR))
-        for slot in taken[~wave.failed(handback, taken)].tolist():
+        starting, ending = wave.supervised()
+        for slot in ending:
             self._switch(slot, Driver.POLICY)
-        if starting := free[wave.failed(takeover, free)].tolist():
+        if starting:
             for slot in starting:
                 self._switch(slot, Driver.SUPERVISOR)
             self._begin(Driver.SUPERVISOR, starting)

@@ -16,9 +16,10 @@ from embodied_evals.recording.episode import Driver, End, Episode, read_episode
 from embodied_evals.recording.experiment import Experiment, folder_of, stored_task
 from embodied_evals.recording.verdict import trial_from
 from embodied_evals.rollout.crew import Board, Progress, spread
-from embodied_evals.rollout.wave import Rig, Wave
+from embodied_evals.rollout.simulation import Rig
 
 _TOGETHER = 32
+_FOREIGN = "only its Gymnasium environment can simulate it again, and a recording runs no code"
 _REAL = "a log is no simulation, so it cannot be simulated again. `promote` makes a case of it."
 
 
@@ -87,10 +88,13 @@ class ReplayJob:
 def _replay(episodes: dict[Path, Episode]) -> Iterator[Verification]:
     files, recorded = list(episodes), list(episodes.values())
     meta = recorded[0].meta
+    if meta["engine"]["name"] == "gymnasium":
+        yield from (Verification(str(file), None, detail=_FOREIGN) for file in files)
+        return
     rig = Rig(stored_task(meta["definition"], files[0]), meta["engine"]["name"])
     # The recording says when the robot held still, so no rule, and none of the user's code, is needed.
     rig.stops = []
-    wave = Wave(rig, [trial_from(episode.meta) for episode in recorded])
+    wave = rig.wave([trial_from(episode.meta) for episode in recorded])
     wave.delays[:] = 0
     while len(wave.live):
         step = wave.step_count

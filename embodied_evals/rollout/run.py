@@ -8,27 +8,24 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from embodied_evals.engines import engine_class
 from embodied_evals.errors import InputError, Interrupted, Place
 from embodied_evals.policies.loading import PolicySource
 from embodied_evals.recording.episode import End
 from embodied_evals.recording.experiment import MANIFEST, Experiment
 from embodied_evals.recording.journal import Journal, check_free, default_folder, new_folder
 from embodied_evals.rollout.crew import CannotTravel, Crew, Inline, Progress, cores
+from embodied_evals.rollout.foreign import make_rig
 from embodied_evals.rollout.regrade import RegradeJob
 from embodied_evals.rollout.schedule import Schedule, rounds
-from embodied_evals.rollout.tape import Tape
 from embodied_evals.rollout.trials import TrialJob
-from embodied_evals.rollout.wave import Rig
+from embodied_evals.rollout.wave import BaseRig
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.fields import listed
 from embodied_evals.spec.files import ListedCase
 from embodied_evals.spec.plan import Plan, Target, kept_tasks, make_plan
 
-BATCH_SIZE = 100
 POLICY_TIMEOUT = 30.0
-_WAVE_BYTES = 400 * 2**20
 _TRIALS_A_WORKER = 8
 _UNSEEDED = "The policy cannot be seeded, so another run may differ. Its episodes still replay exactly."
 
@@ -75,7 +72,11 @@ def run(
     for plugin in plugins:
         import_code(plugin, "plugin")
     plan = tasks if isinstance(tasks, Plan) else make_plan(listed(tasks), cases, repeats, seed, split)
-    widths = {name: _width(_checked(plan, name, engine), batch_size) for name in plan.tasks}
+    widths, simulators = {}, []
+    for name in plan.tasks:
+        rig = _checked(plan, name, engine)
+        widths[name] = rig.width(batch_size)
+        simulators.append(rig.simulator)
     source = (
         policy
         if isinstance(policy, PolicySource)
@@ -85,7 +86,7 @@ def run(
     with _hire(job, workers, len(plan.trials)) as crew:
         provenance = {
             "policy": crew.greeting.identity,
-            "engine": {"name": engine, "version": engine_class(engine).version},
+            "engine": {key: ", ".join(sorted({each[key] for each in simulators})) for key in ("name", "version")},
             "seed": seed,
             "split": split,
             "notes": plan.notes + [_UNSEEDED] * ("repeatable" in crew.greeting.identity),
@@ -119,10 +120,10 @@ def _must_run(plan: Plan) -> Callable[[Trial], bool]:
     return lambda trial: trial.case.critical or trial.case.task in kept
 
 
-def _checked(plan: Plan, name: str, engine: str) -> Rig:
+def _checked(plan: Plan, name: str, engine: str) -> BaseRig:
     """The task's rig, once its rules and every value that it varies or lists have proved valid."""
     task = plan.tasks[name]
-    rig = Rig(task, engine)
+    rig = make_rig(task, engine)
     key = task.scene.robot_key(next(iter(task.scene.all_robots)))
     samples: list[tuple[dict[str, Any], Place]] = [({}, task.scene_source.place(*key, "home"))]
     for varied, distribution in task.settings.vary.items():
@@ -130,15 +131,8 @@ def _checked(plan: Plan, name: str, engine: str) -> Rig:
     samples += [(case.values, task.source.place("cases", index)) for index, case in enumerate(task.settings.cases)]
     samples += [(each.validate(ListedCase).values, each.place()) for owner, each in plan.saved if owner == name]
     worlds = [rig.stage.check_values(values, place) for values, place in samples]
-    if task.scene.cameras:
-        rig.channels.painter.pose(worlds[0], worlds[0].start[0])
-    plan.notes += [f"{name}: {note}" for note in rig.engine.caveats(worlds)]
+    plan.notes += [f"{name}: {note}" for note in rig.caveats(worlds)]
     return rig
-
-
-def _width(rig: Rig, batch_size: int | None) -> int:
-    size = Tape.bytes_per_trial(rig.stage) + rig.channels.picture_bytes + rig.engine.bytes_per_trial
-    return max(1, min(batch_size or BATCH_SIZE, _WAVE_BYTES // size))
 
 
 def _hire(job: TrialJob, workers: int | None, trials: int) -> Crew | Inline:

@@ -18,8 +18,10 @@ from embodied_evals.recording.episode import End, read_episode, write_episode
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Verdict
 from embodied_evals.rollout.crew import Board
+from embodied_evals.rollout.foreign import make_rig
 from embodied_evals.rollout.loop import Loop
-from embodied_evals.rollout.wave import Rig, Wave
+from embodied_evals.rollout.simulation import SimulatedWave
+from embodied_evals.rollout.wave import BaseRig
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.code import describe
 from embodied_evals.spec.plan import HeadStart
@@ -91,8 +93,9 @@ class TrialJob:
     def _run(self, order: Order) -> Iterator[Verdict | Underway]:
         name = order.trials[0].case.task
         rig = self._rig(name)
-        wave = Wave(rig, order.trials)
+        wave = rig.wave(order.trials)
         if self.head_start:
+            assert isinstance(wave, SimulatedWave)
             wave.take_up(read_episode(self.head_start.episode, pictures=False), self.head_start.steps)
         loop = Loop(wave, self._actor, self._supervisors.get(name), self.policy.wiring.latency)
         provenance = {"policy": order.policy, "embodied_evals": __version__, "platform": platform.machine()}
@@ -109,9 +112,9 @@ class TrialJob:
                 next_word = time.monotonic() + 0.2
                 yield Underway(len(wave.live) * wave.time / rig.stage.task.settings.time_limit)
 
-    def _rig(self, name: str) -> Rig:
+    def _rig(self, name: str) -> BaseRig:
         if name != self._current:
-            self._latest = Rig(self.tasks[name], self.engine, self.threads)
+            self._latest = make_rig(self.tasks[name], self.engine, self.threads)
             for actor in filter(None, (self._actor, self._supervisors.get(name))):
                 actor.configure(self._latest.info)
             self._current = name

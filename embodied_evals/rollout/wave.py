@@ -1,62 +1,71 @@
-"""Trials of one task that advance together: their simulations, their protective stops and their recording."""
+"""Trials of one task that advance together: who drives each, how each ends, and its episode."""
 
 from __future__ import annotations
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from embodied_evals.engines import engine_class
-from embodied_evals.engines.interface import Command
 from embodied_evals.grading.binding import check_rules
 from embodied_evals.grading.events import handling_events
 from embodied_evals.grading.grader import episode_trace
 from embodied_evals.grading.margins import runs
 from embodied_evals.grading.trace import Trace
-from embodied_evals.grading.watch import Watch, stop_watches, supervisor_watches
 from embodied_evals.policies.interface import TaskInfo
+from embodied_evals.recording.contacts import Contacts
+from embodied_evals.recording.dense import Dense
 from embodied_evals.recording.episode import Driver, End, Episode, Event
 from embodied_evals.recording.verdict import trial_data
-from embodied_evals.rollout.controller import Controller
-from embodied_evals.rollout.observer import Channels, Observer
-from embodied_evals.rollout.script import Script, scripted_events
-from embodied_evals.rollout.tape import Tape
-from embodied_evals.scene.kinematics import ToolState
+from embodied_evals.rollout.script import scripted_events
 from embodied_evals.scene.world import Stage, World
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.task import Task
 
 
-class Rig:
+class BaseRig(ABC):
     """What is set up once for a task, and serves all its waves. Making one checks the task against its scene."""
 
-    def __init__(self, task: Task, engine: str, threads: int = 1) -> None:
-        self.stage = stage = Stage(task)
-        check_rules(stage)
-        self.channels = Channels(stage)
-        self.info = replace(TaskInfo.of(stage), observations=self.channels.shapes)
-        self.engine = engine_class(engine)(stage, threads)
-        self.stops = stop_watches(task)
-        self.supervision = supervisor_watches(task)
-        self._tape = Tape(stage, 0)
+    simulator: dict[str, str]
+    """The engine's name and version."""
 
-    def tape(self, trials: int) -> Tape:
-        if trials > self._tape.trials:
-            self._tape = Tape(self.stage, trials)
-        return self._tape
+    def __init__(self, task: Task) -> None:
+        self.stage = Stage(task)
+        check_rules(self.stage)
+        self.info = TaskInfo.of(self.stage)
+
+    @abstractmethod
+    def wave(self, trials: Sequence[Trial]) -> Wave:
+        """It takes the place of the one before."""
+
+    @abstractmethod
+    def width(self, asked: int | None) -> int:
+        """The most trials to run together."""
+
+    @abstractmethod
+    def caveats(self, worlds: Sequence[World]) -> list[str]:
+        """What users should know before these worlds run. Raises InputError if they cannot."""
 
 
-class Wave:
+class Recording(NamedTuple):
+    """What the physics leaves of a trial. `states` are qpos and qvel at each control step, exactly."""
+
+    world: World
+    states: np.ndarray
+    arrays: dict[str, np.ndarray]
+    dense: Dense
+    contacts: Contacts
+
+
+class Wave(ABC):
     """Each trial has a slot. `live` lists the slots that still run, and `ended` those whose episode is ready."""
 
-    def __init__(self, rig: Rig, trials: Sequence[Trial]) -> None:
+    def __init__(self, rig: BaseRig, trials: Sequence[Trial]) -> None:
         self.rig, self.trials = rig, trials
-        task, count = rig.stage.task, len(trials)
-        limit = task.step_limit
-        self.worlds = [World(rig.stage, trial.case.values) for trial in trials]
+        count, limit = len(trials), rig.stage.task.step_limit
         self.step_count = self._first_step = 0
         self.live = np.arange(count)
         self.ended: list[int] = []
@@ -65,31 +74,29 @@ class Wave:
         self.latency = np.full((count, limit), np.nan, dtype=np.float32)
         self._ends = [(End.TIME_LIMIT, "")] * count
         self._last_step = np.full(count, limit)
-        self._is_stopped = np.zeros(count, dtype=bool)
         self._raw, self._applied = np.zeros((2, count, limit, rig.info.size))
         self._clipped, self._drivers = np.zeros((count, limit), dtype=bool), np.zeros((count, limit), dtype=np.uint8)
-
-        self.delays = np.array([task.steps(world.control.delay) for world in self.worlds])
+        self.delays = np.zeros(count, dtype=int)
         """Control steps from an action to its effect, for each trial."""
 
-        rig.engine.reset(self.worlds)
-        layout = rig.stage.layout
-        qpos, qvel = rig.engine.state(self.live)
-        self.observer = Observer(rig.channels, self.worlds, [trial.seed for trial in trials])
-        self._controllers = [
-            Controller(rig.info, index, rig.channels.kinematics[index], qpos[:, layout.joints.qpos[robot.span]])
-            for index, robot in enumerate(layout.robots)
-        ]
-        for controller, robot in zip(self._controllers, layout.robots, strict=True):
-            for slot, world in enumerate(self.worlds):
-                if (command := world.values.get(f"{robot.thing.name}.grip")) is not None:
-                    controller.take_grip(slot, command)
-        self._script = Script(self.worlds)
-        self._tape = rig.tape(count)
-        self._tape.start(qpos, qvel[:, layout.joints.dofs])
-        self._joints: np.ndarray
-        self._tools: list[ToolState | None]
-        self._measure()
+    @abstractmethod
+    def observe(self, slots: np.ndarray, everything: bool) -> dict[str, Any]:
+        """One row a trial. The arrays are the policy's own to change."""
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> None:
+        """Apply one action to each live trial, shape (live, size). Those of trials that hold are ignored."""
+
+    @abstractmethod
+    def still(self) -> np.ndarray:
+        """For each live trial, an action that asks for no change, shape (live, size)."""
+
+    @abstractmethod
+    def _recording(self, slot: int, steps: int, saw_everything: bool) -> Recording: ...
+
+    def supervised(self) -> tuple[list[int], list[int]]:
+        """The slots in which the supervisor is to take over now, and those in which it is to hand back."""
+        return [], []
 
     @property
     def time(self) -> float:
@@ -117,62 +124,15 @@ class Wave:
         """Move the trials that have reached their end from `live` to `ended`."""
         if not (stays := self._last_step[self.live] > self.step_count).all():
             self.ended += self.live[~stays].tolist()
-            self.live, self._joints = self.live[stays], self._joints[stays]
-            self._tools = [tool and tool[stays] for tool in self._tools]
+            self._keep(stays)
 
-    def step(self, actions: np.ndarray) -> None:
-        """Apply one action to each live trial, shape (live, size). Those of trials that hold are ignored."""
-        live, step, info = self.live, self.step_count, self.rig.info
-        holding = self.driver[live] == Driver.HOLD
-        if holding.any():
-            actions = np.where(holding[:, None], self.still(), actions)
-        self._raw[live, step] = actions
-        if (delays := self.delays[live] * ~holding).any():
-            actions = np.where((delays > step)[:, None], self.still(), self._raw[live, np.maximum(step - delays, 0)])
-        moves = []
-        for controller, span, robot, tool in zip(
-            self._controllers, info.spans, info.stage.layout.robots, self._tools, strict=True
-        ):
-            applied, clipped = controller.clip(live, actions[:, span], tool)
-            self._applied[live, step, span] = applied
-            self._clipped[live, step] |= clipped & ~holding
-            moves.append(controller.command(live, applied, holding, self._joints[:, robot.span], tool))
-        self._drivers[live, step] = self.driver[live]
-        stretch = self.rig.engine.step(live, self._command(moves))
-        self._tape.add(live, stretch)
-        for row, reason in stretch.unstable.items():
-            self.abort(live[row], End.UNSTABLE, reason)
-        self.retire()
-        self.step_count += 1
-        if len(self.live):
-            self._measure()
-            self._protect()
-
-    def take_up(self, episode: Episode, steps: int) -> None:
-        """Bring a wave of one trial to where an episode of that trial was after `steps` actions."""
-        for step in range(steps):
-            self.driver[0] = episode["driver"][step]
-            self.step(episode["raw_actions"][step, None])
-        if not np.array_equal(self._joints[0], episode["robot/joint_pos"][steps]):
-            raise RuntimeError("the recorded actions did not lead to the recorded state")
-        if steps < len(episode["driver"]) and episode["driver"][steps] != Driver.HOLD:
-            self.driver[0] = episode["driver"][steps]
-        self.events[0] += [each for each in episode.happened("text", "trace") if each.time < self.time]
-        self.events[0] += [each for each in episode.happened("takeover", "handback") if each.time <= self.time]
-        self.note(0, "handover", episode.meta["policy"]["name"])
-        self._first_step = steps
-
-    def failed(self, watch: Watch, slots: np.ndarray) -> np.ndarray:
-        """Whether the watched condition failed during the last control step, for each of `slots`."""
-        if not len(slots):
-            return np.zeros(0, dtype=bool)
-        return watch.failed(slots, self.step_count * self.rig.stage.task.substeps, self._recent)
+    def _keep(self, stays: np.ndarray) -> None:
+        self.live = self.live[stays]
 
     def episode(self, slot: int, provenance: dict[str, Any], saw_everything: bool) -> tuple[Episode, Trace]:
         """The recording of a trial that has ended, and the trace to grade it on."""
-        task, world, steps = self.rig.stage.task, self.worlds[slot], int(self._last_step[slot])
-        layout, states = self.rig.stage.layout, self.observer.states(slot, steps)
-        arrays = self.observer.arrays(slot, steps, saw_everything)
+        task, layout, steps = self.rig.stage.task, self.rig.stage.layout, int(self._last_step[slot])
+        world, states, arrays, dense, contacts = self._recording(slot, steps, saw_everything)
         arrays["actions"] = self._applied[slot, :steps]
         is_raw = np.array_equal(self._raw[slot, :steps], arrays["actions"])
         arrays["raw_actions"] = arrays["actions"] if is_raw else self._raw[slot, :steps]
@@ -192,12 +152,11 @@ class Wave:
             "state_hash": _hash(states),
             "task_hash": task.hash,
             "definition": task.stored,
-            "engine": {"name": self.rig.engine.name, "version": self.rig.engine.version},
+            "engine": self.rig.simulator,
+            **({"placements": world.placements} if world.placements else {}),
             **provenance,
         }
-        chosen, last = np.array([slot]), steps * task.substeps
-        dense, contacts = self._tape.dense(chosen, 0, last).snapped(), self._tape.contacts(chosen, 0, last).snapped()
-        episode = Episode(meta, arrays, dense, contacts, self.events[slot])
+        episode = Episode(meta, arrays, dense.snapped(), contacts.snapped(), self.events[slot])
         trace = episode_trace(episode, world)
         clips = [
             Event(round(start * task.period, 9), "clip", detail={"steps": stop - start})
@@ -207,54 +166,7 @@ class Wave:
             [*episode.events, *clips, *scripted_events(world, steps * task.period), *handling_events(trace)],
             key=lambda event: event.time,
         )
-        return replace(episode, contacts=replace(contacts, impact=trace.impacts), events=events), trace
-
-    def still(self) -> np.ndarray:
-        """For each live trial, an action that asks for no change, shape (live, size)."""
-        obs: dict[str, np.ndarray] = {}
-        for controller, robot, tool in zip(self._controllers, self.rig.stage.layout.robots, self._tools, strict=True):
-            own = {"joint_pos": self._joints[:, robot.span][:, : len(robot.arm)], "gripper": controller.grip[self.live]}
-            own |= {"tool_pos": tool.pos, "tool_quat": tool.quat} if tool else {}
-            obs |= {robot.prefix + key: value for key, value in own.items()}
-        return self.rig.info.still(obs)
-
-    def _command(self, moves: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Command:
-        task = self.rig.stage.task
-        if not task.settings.control.interpolate:
-            moves = [(target, target, torque) for _, target, torque in moves]
-        moves += self._script.walks(self.live, self.step_count)
-        start, target, torque = moves[0] if len(moves) == 1 else np.concatenate(moves, axis=2)
-        change, ramp = target - start, (np.arange(task.substeps) / task.substeps)[:, None]
-        torques = torque if self.rig.info.mode == "joint_torque" else None
-        pushes = self._script.pushes(self.live, self.step_count)
-        return Command(start[:, None] + change[:, None] * ramp, change / task.period, torques, pushes)
-
-    def _measure(self) -> None:
-        engine = self.rig.engine
-        qpos, qvel = engine.state(self.live)
-        self._joints = qpos[:, self.rig.stage.layout.joints.qpos]
-        self._tools = self.observer.record(self.live, self.step_count, qpos, qvel, engine.controls(self.live))
-
-    def _protect(self) -> None:
-        for name, watch in self.rig.stops:
-            moving = self.live[~self._is_stopped[self.live]]
-            for slot in moving[self.failed(watch, moving)].tolist():
-                self._is_stopped[slot] = True
-                self.note(slot, "stop", name)
-                self.halt(slot, End.SAFETY_STOP)
-
-    def _recent(self, slots: np.ndarray, first: int) -> Trace:
-        last = self.step_count * self.rig.stage.task.substeps
-        worlds = [self.worlds[slot] for slot in slots.tolist()]
-        dense = self._tape.dense(slots, first, last)
-        return Trace(
-            worlds,
-            dense,
-            lambda: self._tape.contacts(slots, first, last),
-            first,
-            True,
-            sensors=lambda name: self.observer.readings(name, slots, self.step_count),
-        )
+        return replace(episode, contacts=replace(episode.contacts, impact=trace.impacts), events=events), trace
 
 
 def _hash(*arrays: np.ndarray) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import mujoco
 import numpy as np
 
+from embodied_evals.scene.geometry import Geometry
 from embodied_evals.scene.robots import BALL, FREE, HINGE, SLIDE
 from embodied_evals.scene.rotations import axes
-from embodied_evals.scene.world import Stage, World
+from embodied_evals.scene.world import World
 
 _WORLD = np.eye(4, 3)[..., None]
 
@@ -27,6 +27,7 @@ class Frames:
         self.stage = worlds[0].stage
         self.shapes = [world.geometry for world in worlds]
         self._distinct = self.shapes if len(set(self.shapes)) > 1 else self.shapes[:1]
+        self._skeleton = worlds[0].skeleton
         self.qpos = qpos
         self.stretch = qpos.shape[1] // len(worlds)
         self._frames: dict[int, np.ndarray] = {0: _WORLD}
@@ -57,9 +58,7 @@ class Frames:
 
     def box(self, body: int) -> np.ndarray:
         """Centre and half lengths of the body's bounding box in its own frame, shape (2, 3, N) or (2, 3, 1)."""
-        worlds = (
-            [self.stage.geometry] if self.stage.layout.body_names[body] in self.stage.layout.links else self._distinct
-        )
+        worlds = [self._skeleton] if self.stage.layout.body_names[body] in self.stage.layout.links else self._distinct
         return worlds[0].box(body)[..., None] if len(worlds) == 1 else self.per_sample([w.box(body) for w in worlds])
 
     def travel(self, body: int) -> np.ndarray:
@@ -75,7 +74,7 @@ class Frames:
     def _turn(self, body: int) -> np.ndarray | float:
         """At most how many radians the body turns in each step."""
         if body not in self._turns:
-            parent, steps = _steps(self.stage, body)
+            parent, steps = _steps(self._skeleton, body)
             if any(kind in (FREE, BALL, HINGE) for kind, _ in steps):
                 self._turns[body] = _step_lengths(self.of(body)[:3].reshape(9, -1)) / np.sqrt(2)
             else:
@@ -93,7 +92,7 @@ class Frames:
         return Frames(self.worlds, last.T), levers @ away.T
 
     def _compute(self, body: int) -> np.ndarray:
-        parent, steps = _steps(self.stage, body)
+        parent, steps = _steps(self._skeleton, body)
         frame = self.of(parent)
         if parent == 0 and not any(kind == FREE for kind, _ in steps):
             frame = self.per_sample([geometry.placement(body) for geometry in self._distinct])
@@ -139,10 +138,14 @@ def transform(pos: np.ndarray, quat: np.ndarray) -> np.ndarray:
     return matrix
 
 
-@lru_cache(maxsize=4096)
-def _steps(stage: Stage, body: int) -> tuple[int, list[tuple[int, np.ndarray | int]]]:
+def _steps(skeleton: Geometry, body: int) -> tuple[int, list[tuple[int, np.ndarray | int]]]:
+    if body not in skeleton.chains:
+        skeleton.chains[body] = _chain(skeleton.model, body)
+    return skeleton.chains[body]
+
+
+def _chain(model: mujoco.MjModel, body: int) -> tuple[int, list[tuple[int, np.ndarray | int]]]:
     """The parent, and the fixed offsets and joints that lead from it, or from where a case places a top body."""
-    model = stage.model
     joints = range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body])
     if joints and model.jnt_type[joints[0]] == FREE:
         return 0, [(FREE, int(model.jnt_qposadr[joints[0]]))]

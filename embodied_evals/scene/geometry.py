@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -15,6 +16,8 @@ from embodied_evals.scene.rotations import axes
 class Geometry:
     def __init__(self, model: mujoco.MjModel) -> None:
         self.model = model
+        self.chains: dict[int, Any] = {}
+        """What `Frames` has worked out of each body's way from its parent."""
         self._boxes: dict[int, np.ndarray] = {}
         self._placements: dict[int, np.ndarray] = {}
 

@@ -55,6 +55,9 @@ class Looks:
             getattr(model, field)[:] = getattr(case, field)
         for field in ("geom_size", "geom_pos", "geom_rgba"):
             getattr(model, field)[self._shown] = getattr(case, field)[self._own]
+        if found := self.stage.scene.gymnasium:
+            for shown, own in ((model.geom(name), case.geom(name)) for name in found.facts.shapes):
+                shown.size, shown.pos, shown.quat, shown.sameframe = own.size, own.pos, own.quat, 0
         if self._fades_zones:
             model.geom_rgba[self.is_zone, 3] = np.where(model.geom_rbound[self.is_zone] > _LARGE_ZONE, 0.1, 0.35)
 

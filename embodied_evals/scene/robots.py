@@ -84,7 +84,8 @@ def exclude_joined(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
 
 def build_robot(task: Task, name: str) -> Built:
     robot = task.scene.all_robots[name]
-    return _Builder(task, robot, task.scene_source.part(*task.scene.robot_key(name))).built
+    key = task.scene.robot_key(name) if task.scene_source.data.get("robot") or task.scene.robots else ("gymnasium",)
+    return _Builder(task, robot, task.scene_source.part(*key)).built
 
 
 class _Builder:

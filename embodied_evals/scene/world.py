@@ -15,6 +15,7 @@ from embodied_evals.scene.compiler import assemble, lighten, prefix
 from embodied_evals.scene.geometry import Geometry
 from embodied_evals.scene.layout import Layout, Thing
 from embodied_evals.scene.people import walk
+from embodied_evals.scene.placements import Placements, place
 from embodied_evals.scene.robots import SLIDE, compiled
 from embodied_evals.scene.rotations import camera_orientation, orientation
 from embodied_evals.scene.shapes import add_shapes, color
@@ -65,6 +66,8 @@ class Stage:
         self.state_keys: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         """The keys that together set where everything starts, with their indices in qpos and in qvel."""
         self._list_state_keys()
+        if self.scene.gymnasium:
+            self.keys, self.joint_keys = {"seed", "instruction"}, {}
         self._pairs: dict[Hashable, list[tuple[int, int]]] = {}
         self.nominal = World(self, {})
         self._check_names()
@@ -106,6 +109,10 @@ class Stage:
             start = world.start[0]
         except ValueError as error:
             raise InputError(f"no case can have {error}.", place) from None
+        if self.scene.gymnasium:
+            if not isinstance(seed := values.get("seed", 0.0), float) or seed % 1 or not 0 <= seed < 2**32:
+                raise InputError(f"a seed is a whole number from 0 to {2**32 - 1}, got {seed!r}.", place)
+            return world
         model = self.model
         for joint in np.flatnonzero(model.jnt_limited & (model.jnt_type >= SLIDE)):
             value, (low, high) = start[model.jnt_qposadr[joint]], model.jnt_range[joint]
@@ -173,9 +180,10 @@ class Stage:
 class World:
     """One case. Making it raises ValueError for values that cannot be."""
 
-    def __init__(self, stage: Stage, values: Values) -> None:
+    def __init__(self, stage: Stage, values: Values, placements: Placements | None = None) -> None:
+        """`placements` are what a Gymnasium environment changed in its model for this case."""
         settings = stage.task.settings
-        self.stage, self.values = stage, values
+        self.stage, self.values, self.placements = stage, values, placements
         self.scene: Scene = apply_values(stage.scene, values)
         for key in (key for key in values if key == "start.time" or key.endswith(".grip")):
             if not isinstance(values[key], float) or not 0 <= values[key] <= (1 if key.endswith(".grip") else 3600):
@@ -221,6 +229,8 @@ class World:
                     model.geom_rgba[list(own.geoms)] = color(thing)
                 if isinstance(thing, Object):
                     _set_material(model, own, thing)
+        if self.placements:
+            place(model, self.placements)
         for name, camera in self.scene.cameras.items():
             if camera.is_placed:
                 model.camera(name).pos, model.camera(name).quat = camera.pos, camera_orientation(camera)
@@ -237,6 +247,8 @@ class World:
     def geometry(self) -> Geometry:
         """Its shapes, and where its fixed things are: the stage's own if the case changes neither."""
         loose = self.stage.layout.loose
+        if self.placements:
+            return Geometry(self.model)
         for name, _, part in (key.partition(".") for key in self.values):
             is_unseen = (
                 part in _UNSEEN or (name in loose and part in POSE_KEYS) or f"{name}.{part}" in self.stage.joint_keys
@@ -244,6 +256,13 @@ class World:
             if name in self.scene.things and not is_unseen:
                 return Geometry(self.model)
         return self.stage.geometry
+
+    @cached_property
+    def skeleton(self) -> Geometry:
+        """What has the shapes and offsets of its links and parts. Only an environment changes those."""
+        moved = self.placements or {}
+        is_own = "shapes" in moved or any(self.stage.model.body(name).parentid for name in moved.get("bodies", ()))
+        return self.geometry if is_own else self.stage.geometry
 
     @cached_property
     def start(self) -> tuple[np.ndarray, np.ndarray]:
@@ -280,7 +299,7 @@ class World:
     def size(self, thing: Thing) -> tuple[float, ...]:
         """Full lengths of its bounding box along its own axes."""
         own = self.scene.things.get(thing.name)
-        return own.size if own and own.is_primitive else tuple((2 * self.stage.geometry.box(thing.body)[1]).tolist())
+        return own.size if own and own.is_primitive else tuple((2 * self.skeleton.box(thing.body)[1]).tolist())
 
     def start_position(self, thing: Thing) -> np.ndarray:
         """Where a thing is at time 0, shape (3,)."""

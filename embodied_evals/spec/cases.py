@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from embodied_evals.spec.fields import digest
-from embodied_evals.spec.files import ListedCase
+from embodied_evals.spec.files import MAX_CASES, ListedCase
 from embodied_evals.spec.task import Task
 
 DEFAULT_COUNT = 50
@@ -99,6 +99,11 @@ def distinct(cases: Iterable[Case]) -> Iterator[Case]:
 
 def _drawn(task: Task, seed: int) -> Iterator[Case]:
     vary = task.settings.vary
+    if task.scene.gymnasium:
+        # Counting from 0 makes the cases those that a benchmark's own loop would run.
+        seeds = itertools.count(seed * MAX_CASES) if task.scene.gymnasium.facts.is_varied else [0]
+        yield from (Case(task.name, {"seed": float(each % 2**32)}, critical=task.settings.critical) for each in seeds)
+        return
     possible = math.prod(each.count for each in vary.values())
     cells = math.prod(len(each.grid) for each in vary.values() if each.grid)
     # Striding by the golden ratio spreads even a part of a grid over all of it.

@@ -31,7 +31,7 @@ def gather(reference: str, place: Place, assets: Assets) -> str:
         _menagerie(reference, place) if reference.startswith("menagerie:") else existing_file("model", reference, place)
     )
     if path.suffix.lower() in MESH_SUFFIXES:
-        return _add(_content(path), path.suffix, assets)
+        return add_asset(_content(path), path.suffix, assets)
     return _gather_model(path, assets, [])
 
 
@@ -58,7 +58,7 @@ def _gather_model(path: Path, assets: Assets, opened: list[Path]) -> str:
         _gather_mjcf(root, path, assets, opened)
     else:
         raise InputError(f"a model starts with <mujoco> or <robot>, and this with <{root.tag}>.", Place(str(path)))
-    return _add(ElementTree.tostring(root), ".urdf" if root.tag == "robot" else ".xml", assets)
+    return add_asset(ElementTree.tostring(root), ".urdf" if root.tag == "robot" else ".xml", assets)
 
 
 def _gather_mjcf(root: Element, path: Path, assets: Assets, opened: list[Path]) -> None:
@@ -77,7 +77,7 @@ def _gather_mjcf(root: Element, path: Path, assets: Assets, opened: list[Path]) 
             file = _find(element.tag, name, candidates, home)
             is_model = element.tag == "model"
             element.set(
-                key, _gather_model(file, assets, opened) if is_model else _add(_content(file), file.suffix, assets)
+                key, _gather_model(file, assets, opened) if is_model else add_asset(_content(file), file.suffix, assets)
             )
 
 
@@ -113,7 +113,7 @@ def _gather_urdf(root: Element, path: Path, assets: Assets) -> None:
                 name = mesh.get("filename", "")
                 if name.lower().endswith(MESH_SUFFIXES):
                     file = _find("mesh", name, _urdf_places(name, folder, path), path)
-                    mesh.set("filename", _add(_content(file), file.suffix, assets))
+                    mesh.set("filename", add_asset(_content(file), file.suffix, assets))
                 elif shape.tag == "visual":
                     link.remove(shape)
                 else:
@@ -162,7 +162,7 @@ def _content(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _add(content: bytes, suffix: str, assets: Assets) -> str:
+def add_asset(content: bytes, suffix: str, assets: Assets) -> str:
     name = hashlib.sha256(content).hexdigest() + suffix.lower()
     assets[name] = content
     return name

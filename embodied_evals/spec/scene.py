@@ -7,7 +7,8 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from embodied_evals.errors import unknown
-from embodied_evals.spec.fields import Model, Name, NonNegative, Number, Posed, Positive, Vector, listed
+from embodied_evals.spec.environment import Environment
+from embodied_evals.spec.fields import Model, Name, NonNegative, Number, Posed, Positive, Vector, listed, shorthand
 from embodied_evals.spec.robot import Robot, RobotOrName
 
 MAX_OBJECTS = 500
@@ -163,6 +164,15 @@ class Scene(Model):
     objects: Annotated[dict[Name, Object], Field(max_length=MAX_OBJECTS)] = {}
     zones: Annotated[dict[Name, Zone], Field(max_length=MAX_OBJECTS)] = {}
     cameras: dict[Name, Camera] = {}
+    gymnasium: Annotated[Environment, shorthand("env", Environment)] | None = None
+    """An environment that builds the world. `robot` then needs no `model`, and may name a tool and a gripper."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _robot_of_the_environment(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("gymnasium") and isinstance(robot := data.get("robot") or {}, dict):
+            return data | {"robot": {"model": "", **robot}}
+        return data
 
     @model_validator(mode="after")
     def _has_a_robot(self) -> Self:

@@ -11,6 +11,7 @@ from typing import Any
 
 from embodied_evals.errors import InputError, Place
 from embodied_evals.spec import vocabulary
+from embodied_evals.spec.adoption import adopt_environment
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.documents import Document, read_document
 from embodied_evals.spec.fields import digest, is_task_name
@@ -133,7 +134,10 @@ def read_task(document: Document) -> Task:
         scene_source = document.part("scene")
     scene = scene_source.validate(Scene)
     assets: Assets = {}
-    scene = _gather_models(scene, scene_source, assets)
+    if scene.gymnasium:
+        settings, scene = adopt_environment(document, settings, scene_source, scene, assets)
+    else:
+        scene = _gather_models(scene, scene_source, assets)
     return _assemble(document, settings, scene_source, scene, assets, _known_terms())
 
 

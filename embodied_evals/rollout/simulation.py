@@ -1,0 +1,196 @@
+"""Waves in our own engines: their controllers, their protective stops and their recording."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from embodied_evals.engines import engine_class
+from embodied_evals.engines.interface import Command
+from embodied_evals.errors import InputError
+from embodied_evals.grading.trace import Trace
+from embodied_evals.grading.watch import Watch, stop_watches, supervisor_watches
+from embodied_evals.recording.episode import Driver, End, Episode
+from embodied_evals.rollout.controller import Controller
+from embodied_evals.rollout.observer import Channels, Observer
+from embodied_evals.rollout.script import Script
+from embodied_evals.rollout.tape import Tape
+from embodied_evals.rollout.wave import BaseRig, Recording, Wave
+from embodied_evals.scene.kinematics import ToolState
+from embodied_evals.scene.world import World
+from embodied_evals.spec.cases import Trial
+from embodied_evals.spec.task import Task
+
+_BATCH_SIZE = 100
+_WAVE_BYTES = 400 * 2**20
+
+
+class Rig(BaseRig):
+    def __init__(self, task: Task, engine: str, threads: int = 1) -> None:
+        if task.scene.gymnasium:
+            cause = "that needs a scene of our own, and this one is a Gymnasium environment."
+            raise InputError(cause, task.scene_source.place("gymnasium"))
+        super().__init__(task)
+        self.channels = Channels(self.stage)
+        self.info = replace(self.info, observations=self.channels.shapes)
+        self.engine = engine_class(engine)(self.stage, threads)
+        self.simulator = {"name": self.engine.name, "version": self.engine.version}
+        self.stops = stop_watches(task)
+        self.supervision = supervisor_watches(task)
+        self._tape = Tape(self.stage, 0)
+
+    def wave(self, trials: Sequence[Trial]) -> SimulatedWave:
+        if len(trials) > self._tape.trials:
+            self._tape = Tape(self.stage, len(trials))
+        return SimulatedWave(self, trials, self._tape)
+
+    def width(self, asked: int | None) -> int:
+        size = Tape.bytes_per_trial(self.stage) + self.channels.picture_bytes + self.engine.bytes_per_trial
+        return max(1, min(asked or _BATCH_SIZE, _WAVE_BYTES // size))
+
+    def caveats(self, worlds: Sequence[World]) -> list[str]:
+        if self.stage.scene.cameras:
+            self.channels.painter.pose(worlds[0], worlds[0].start[0])
+        return self.engine.caveats(worlds)
+
+
+class SimulatedWave(Wave):
+    rig: Rig
+
+    def __init__(self, rig: Rig, trials: Sequence[Trial], tape: Tape) -> None:
+        super().__init__(rig, trials)
+        self.worlds = [World(rig.stage, trial.case.values) for trial in trials]
+        self.delays[:] = [rig.stage.task.steps(world.control.delay) for world in self.worlds]
+        self._is_stopped = np.zeros(len(trials), dtype=bool)
+        rig.engine.reset(self.worlds)
+        layout = rig.stage.layout
+        qpos, qvel = rig.engine.state(self.live)
+        self.observer = Observer(rig.channels, self.worlds, [trial.seed for trial in trials])
+        self._controllers = [
+            Controller(rig.info, index, rig.channels.kinematics[index], qpos[:, layout.joints.qpos[robot.span]])
+            for index, robot in enumerate(layout.robots)
+        ]
+        for controller, robot in zip(self._controllers, layout.robots, strict=True):
+            for slot, world in enumerate(self.worlds):
+                if (command := world.values.get(f"{robot.thing.name}.grip")) is not None:
+                    controller.take_grip(slot, command)
+        self._script = Script(self.worlds)
+        self._tape = tape
+        self._tape.start(qpos, qvel[:, layout.joints.dofs])
+        self._joints: np.ndarray
+        self._tools: list[ToolState | None]
+        self._measure()
+
+    def observe(self, slots: np.ndarray, everything: bool) -> dict[str, Any]:
+        return self.observer.observe(slots, self.step_count, everything)
+
+    def step(self, actions: np.ndarray) -> None:
+        live, step, info = self.live, self.step_count, self.rig.info
+        holding = self.driver[live] == Driver.HOLD
+        if holding.any():
+            actions = np.where(holding[:, None], self.still(), actions)
+        self._raw[live, step] = actions
+        if (delays := self.delays[live] * ~holding).any():
+            actions = np.where((delays > step)[:, None], self.still(), self._raw[live, np.maximum(step - delays, 0)])
+        moves = []
+        for controller, span, robot, tool in zip(
+            self._controllers, info.spans, info.stage.layout.robots, self._tools, strict=True
+        ):
+            applied, clipped = controller.clip(live, actions[:, span], tool)
+            self._applied[live, step, span] = applied
+            self._clipped[live, step] |= clipped & ~holding
+            moves.append(controller.command(live, applied, holding, self._joints[:, robot.span], tool))
+        self._drivers[live, step] = self.driver[live]
+        stretch = self.rig.engine.step(live, self._command(moves))
+        self._tape.add(live, stretch)
+        for row, reason in stretch.unstable.items():
+            self.abort(live[row], End.UNSTABLE, reason)
+        self.retire()
+        self.step_count += 1
+        if len(self.live):
+            self._measure()
+            self._protect()
+
+    def take_up(self, episode: Episode, steps: int) -> None:
+        """Bring a wave of one trial to where an episode of that trial was after `steps` actions."""
+        for step in range(steps):
+            self.driver[0] = episode["driver"][step]
+            self.step(episode["raw_actions"][step, None])
+        if not np.array_equal(self._joints[0], episode["robot/joint_pos"][steps]):
+            raise RuntimeError("the recorded actions did not lead to the recorded state")
+        if steps < len(episode["driver"]) and episode["driver"][steps] != Driver.HOLD:
+            self.driver[0] = episode["driver"][steps]
+        self.events[0] += [each for each in episode.happened("text", "trace") if each.time < self.time]
+        self.events[0] += [each for each in episode.happened("takeover", "handback") if each.time <= self.time]
+        self.note(0, "handover", episode.meta["policy"]["name"])
+        self._first_step = steps
+
+    def failed(self, watch: Watch, slots: np.ndarray) -> np.ndarray:
+        """Whether the watched condition failed during the last control step, for each of `slots`."""
+        if not len(slots):
+            return np.zeros(0, dtype=bool)
+        return watch.failed(slots, self.step_count * self.rig.stage.task.substeps, self.recent)
+
+    def supervised(self) -> tuple[list[int], list[int]]:
+        assert self.rig.supervision
+        takeover, handback = self.rig.supervision
+        free, taken = (self.live[self.driver[self.live] == driver] for driver in (Driver.POLICY, Driver.SUPERVISOR))
+        return free[self.failed(takeover, free)].tolist(), taken[~self.failed(handback, taken)].tolist()
+
+    def still(self) -> np.ndarray:
+        obs: dict[str, np.ndarray] = {}
+        for controller, robot, tool in zip(self._controllers, self.rig.stage.layout.robots, self._tools, strict=True):
+            own = {"joint_pos": self._joints[:, robot.span][:, : len(robot.arm)], "gripper": controller.grip[self.live]}
+            own |= {"tool_pos": tool.pos, "tool_quat": tool.quat} if tool else {}
+            obs |= {robot.prefix + key: value for key, value in own.items()}
+        return self.rig.info.still(obs)
+
+    def _command(self, moves: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Command:
+        task = self.rig.stage.task
+        if not task.settings.control.interpolate:
+            moves = [(target, target, torque) for _, target, torque in moves]
+        moves += self._script.walks(self.live, self.step_count)
+        start, target, torque = moves[0] if len(moves) == 1 else np.concatenate(moves, axis=2)
+        change, ramp = target - start, (np.arange(task.substeps) / task.substeps)[:, None]
+        torques = torque if self.rig.info.mode == "joint_torque" else None
+        pushes = self._script.pushes(self.live, self.step_count)
+        return Command(start[:, None] + change[:, None] * ramp, change / task.period, torques, pushes)
+
+    def _measure(self) -> None:
+        engine = self.rig.engine
+        qpos, qvel = engine.state(self.live)
+        self._joints = qpos[:, self.rig.stage.layout.joints.qpos]
+        self._tools = self.observer.record(self.live, self.step_count, qpos, qvel, engine.controls(self.live))
+
+    def _protect(self) -> None:
+        for name, watch in self.rig.stops:
+            moving = self.live[~self._is_stopped[self.live]]
+            for slot in moving[self.failed(watch, moving)].tolist():
+                self._is_stopped[slot] = True
+                self.note(slot, "stop", name)
+                self.halt(slot, End.SAFETY_STOP)
+
+    def recent(self, slots: np.ndarray, first: int) -> Trace:
+        last = self.step_count * self.rig.stage.task.substeps
+        worlds = [self.worlds[slot] for slot in slots.tolist()]
+        dense = self._tape.dense(slots, first, last)
+        return Trace(
+            worlds,
+            dense,
+            lambda: self._tape.contacts(slots, first, last),
+            first,
+            True,
+            sensors=lambda name: self.observer.readings(name, slots, self.step_count),
+        )
+
+    def _keep(self, stays: np.ndarray) -> None:
+        super()._keep(stays)
+        self._joints, self._tools = self._joints[stays], [tool and tool[stays] for tool in self._tools]
+
+    def _recording(self, slot: int, steps: int, saw_everything: bool) -> Recording:
+        span = np.array([slot]), 0, steps * self.rig.stage.task.substeps
+        states, arrays = self.observer.states(slot, steps), self.observer.arrays(slot, steps, saw_everything)
+        return Recording(self.worlds[slot], states, arrays, self._tape.dense(*span), self._tape.contacts(*span))
