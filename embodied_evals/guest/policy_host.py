@@ -36,7 +36,7 @@ class Service:
             module,
             *(value if inspect.ismodule(value) else inspect.getmodule(value) for value in vars(module).values()),
         ]
-        return {"files": [each.__file__ for each in found if getattr(each, "__file__", None)], "python": sys.version}
+        return {"files": [each.__file__ for each in found if getattr(each, "__file__", None)]}
 
     def make(self, number: int, args: dict[str, Any], dropped: list[int]) -> list[str]:
         """Returns the methods that the new policy has."""
@@ -45,9 +45,16 @@ class Service:
         target = self._target
         if is_factory(target):
             policy = target(**args)
+        elif inspect.isfunction(target):
+            inspect.signature(target).bind(None, **args)
+            policy = functools.partial(target, **args)
+        elif args:
+            raise TypeError("it is an object already, so it takes no arguments. Name its class instead.")
         else:
-            policy = functools.partial(target, **args) if inspect.isfunction(target) else copy.deepcopy(target)
+            policy = target if hasattr(target, "act_batch") else copy.deepcopy(target)
         has_method = hasattr(policy, "act") or hasattr(policy, "act_batch")
+        if not has_method and not callable(policy):
+            raise TypeError(f"a policy is a function, or an object with act(obs) or act_batch; got {policy!r:.80}.")
         self._policies[number] = policy if has_method else SimpleNamespace(act=policy)
         return [name for name in METHODS if hasattr(self._policies[number], name)]
 

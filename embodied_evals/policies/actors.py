@@ -21,6 +21,10 @@ _COPYING_SECONDS = 0.25
 _NUMBERS = {float, int, np.float64, np.float32}
 
 
+class Bystander(Lost):
+    """Another trial took this one's policy down with it, so this one must run again."""
+
+
 class Actor(Protocol):
     """Serves the trials of one wave, which it knows by their slot."""
 
@@ -65,7 +69,7 @@ class SingleActor:
             policy = self._policies.pop(slot, None)
             try:
                 # Without `reset`, only a new object is sure to carry nothing over from its last trial.
-                if policy is None or (slot in self._used and not hasattr(policy, "reset")):
+                if policy is None or _is_gone(policy) or (slot in self._used and not hasattr(policy, "reset")):
                     policy = self._make()
                     _configure(policy, self._info)
             except InputError as error:
@@ -97,6 +101,7 @@ class SingleActor:
                 elif isinstance(output, PolicyFault):
                     replies.errors[row] = str(output)
                     replies.lost.update([row] if isinstance(output, Lost) else ())
+                    replies.is_shared_error |= isinstance(output, Bystander)
                 else:
                     replies.take(row, output, info)
             except OverflowError as error:
@@ -139,6 +144,10 @@ class ServedActor(SingleActor):
         return self._threads.map(timed, calls)
 
 
+def _is_gone(policy: Any) -> bool:
+    return getattr(policy, "_is_gone", False)
+
+
 def _is_plain(output: Any, shape: tuple[int]) -> bool:
     """A quick test for the usual replies, which need no parsing."""
     if type(output) is list:
@@ -152,8 +161,8 @@ class BatchActor:
     is_batched = True
     capacity = 2**31
 
-    def __init__(self, policy: Any, clock: Clock) -> None:
-        self._policy, self._clock = policy, clock
+    def __init__(self, make: Callable[[], Any], policy: Any, clock: Clock) -> None:
+        self._make, self._policy, self._clock = make, policy, clock
         self._counter = itertools.count()
         self._trials: dict[int, tuple[int, int]] = {}
         self.sees_everything = getattr(policy, "_is_reference", False)
@@ -169,8 +178,13 @@ class BatchActor:
         over = [self._trials[slot][0] for slot in slots if slot in self._trials]
         self._trials.update({slot: (next(self._counter), seed) for slot, seed in zip(slots, seeds, strict=True)})
         try:
-            if over and hasattr(self._policy, "forget"):
+            if _is_gone(self._policy):
+                self._policy = self._make()
+                _configure(self._policy, self._info)
+            elif over and hasattr(self._policy, "forget"):
                 self._clock.call(self._policy.forget, over)
+        except InputError as error:
+            return dict.fromkeys(slots, PolicyFault(str(error)))
         except PolicyFault as fault:
             return dict.fromkeys(slots, fault)
         return {}
@@ -184,7 +198,8 @@ class BatchActor:
             replies.take_batch(output, self._info)
             replies.check_numbers(self._info)
         except (PolicyFault, BadReply) as fault:
-            replies.errors, replies.is_shared_error = dict.fromkeys(range(count), str(fault)), count > 1
+            replies.errors = dict.fromkeys(range(count), str(fault))
+            replies.is_shared_error = count > 1 or isinstance(fault, Bystander)
             replies.lost.update(range(count) if isinstance(fault, Lost) else ())
         replies.latency[:] = self._clock.elapsed
         return replies
@@ -196,8 +211,8 @@ def make_actor(make: Callable[[], Any], clock: Clock, is_only_one: bool = False)
     first = make()
     seconds = time.perf_counter() - start
     if hasattr(first, "act_batch"):
-        return BatchActor(first, clock)
-    if hasattr(first, "in_flight"):
+        return BatchActor(make, first, clock)
+    if getattr(first, "_is_served", False):
         return ServedActor(make, first, clock)
     if not hasattr(first, "act") and not callable(first):
         raise InputError(f"a policy is a function, or an object with act(obs) or act_batch; got {first!r:.80}.")

@@ -48,7 +48,10 @@ _PROMPT = (
 
 
 class Agent(Chat):
-    """`system` replaces the system prompt. `options` go into each request, as `temperature` might."""
+    """`system` replaces the system prompt. `options` go into each request, as `temperature` might.
+
+    The robot waits for `latency` seconds at each call of the model. The skills take no time to think.
+    """
 
     def __init__(
         self,
@@ -57,16 +60,17 @@ class Agent(Chat):
         system: str = _PROMPT,
         max_calls: int = 20,
         options: Mapping[str, Any] | None = None,
+        latency: float = 0.0,
         in_flight: int = IN_FLIGHT,
         api_key_env: str | None = None,
     ) -> None:
         super().__init__(address, model, in_flight, api_key_env)
         self._system, self._max_calls, self._options = system, int(max_calls), dict(options or {})
-        self._body = _Body(self._converse)
+        self._body, self._latency = _Body(self._converse), latency
 
     def configure(self, info: TaskInfo) -> None:
         self._body.configure(info)
-        robot = info.stage.layout.robots[0]
+        self._robot = robot = info.stage.layout.robots[0]
         able = (
             {"drive"}
             if robot.settings.wheels
@@ -97,6 +101,8 @@ class Agent(Chat):
         ]
         for _ in range(self._max_calls):
             message = self._ask(messages)
+            for _ in range(hand.stage.task.steps(self._latency)):
+                yield (0.0, 0.0) if self._robot.settings.wheels else hand.towards(0.0, 0.0, 0.0)
             messages.append({key: message[key] for key in ("role", "content", "tool_calls") if key in message})
             for call in message.get("tool_calls") or ():
                 name, given = call["function"]["name"], call["function"].get("arguments") or "{}"
@@ -151,7 +157,9 @@ class Agent(Chat):
             return [round(value, 3) for value in hand.see(key)]
 
         things = {name: {"position": rounded(f"{name}_pos"), "size": rounded(f"{name}_size")} for name in self._things}
-        state = {"tool": rounded("tool_pos"), "gripper_open": round(hand.see("gripper"), 2), "things": things}
+        part = "base" if self._robot.settings.wheels else "tool"
+        state: dict[str, Any] = {part: rounded(f"{part}_pos"), "things": things}
+        state |= {"gripper_open": round(hand.see("gripper"), 2)} if self._robot.fingers else {}
         return f"Instruction: {hand.see('instruction')}\nState: {json.dumps(state)}"
 
 

@@ -49,7 +49,9 @@ class Chat(Served):
         while True:
             try:
                 with urllib.request.build_opener(_NoRedirects).open(request, timeout=self.timeout) as response:
-                    reply = json.loads(self._scrubbed(response.read(_LARGEST_REPLY).decode()))
+                    text = response.read(_LARGEST_REPLY).decode()
+                # A short key is a placeholder for a local server, and may well be a word of the reply.
+                reply = json.loads(self._scrubbed(text) if len(self._key) >= 8 else text)
                 return dict(reply["choices"][0]["message"]), dict(reply.get("usage") or {})
             except urllib.error.HTTPError as error:
                 if error.code not in _BUSY or not pauses:
@@ -59,4 +61,4 @@ class Chat(Served):
             except (OSError, http.client.HTTPException) as error:
                 raise Lost(f"no answer from {self.address}: {self._scrubbed(error)}") from None
             except (ValueError, LookupError, TypeError) as error:
-                raise Lost(f"{self.address} gives no chat completion ({error!r:.100})") from None
+                raise Lost(f"{self.address} gives no chat completion ({type(error).__name__})") from None

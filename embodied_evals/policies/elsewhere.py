@@ -10,7 +10,7 @@ from typing import Any
 
 from embodied_evals.errors import InputError
 from embodied_evals.guest.link import Guest, GuestError
-from embodied_evals.policies.clock import Lost
+from embodied_evals.policies.actors import Bystander
 from embodied_evals.policies.interface import TaskInfo
 
 
@@ -24,18 +24,10 @@ class Elsewhere:
         self._start()
 
     def make(self) -> Any:
-        number, methods = self.place()
-        policy = _Copy(self, number)
-        vars(policy).update({name: functools.partial(policy.call, name) for name in methods if name != "configure"})
-        return policy
-
-    def place(self) -> tuple[int, list[str]]:
-        """A new copy's number, and its methods."""
         if not self.guest.is_alive:
             self._start()
         number, dropped, self.dropped = next(self._numbers), self.dropped, []
-        self.methods = self._ask("make", number, self._args, dropped)
-        return number, self.methods
+        return _Copy(self, number, self._ask("make", number, self._args, dropped))
 
     def _start(self) -> None:
         self.guest = Guest(self._python, "policy_host")
@@ -52,29 +44,28 @@ class Elsewhere:
 
 
 class _Copy:
-    def __init__(self, home: Elsewhere, number: int) -> None:
-        self._home, self._guest, self._number = home, home.guest, number
-        self._info: dict[str, Any] = {}
-        self._live: set[int] = set()
+    def __init__(self, home: Elsewhere, number: int, methods: list[str]) -> None:
+        self._home, self._guest, self._number, self._methods = home, home.guest, number, methods
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._methods:
+            raise AttributeError(name)
+        return functools.partial(self._call, name)
+
+    @property
+    def _is_gone(self) -> bool:
+        return not self._guest.is_alive
 
     def configure(self, info: TaskInfo) -> None:
-        self._info = {key: value for key, value in vars(info).items() if key not in ("stage", "spans")}
-        if "configure" in self._home.methods:
-            self.call("configure", self._info)
+        if "configure" in self._methods:
+            self._call("configure", {key: value for key, value in vars(info).items() if key not in ("stage", "spans")})
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        if not self._guest.is_alive:
-            if method == "forget":
-                return None
-            # Its state went with the interpreter, so only a trial that has not begun can use a new copy.
-            if method == "act" or (method == "act_batch" and self._live & set(arguments[1].tolist())):
-                raise Lost("the policy's interpreter ended during another trial")
-            self._number, self._guest = self._home.place()[0], self._home.guest
-            if "configure" in self._home.methods and method != "configure":
-                self._guest.call("call", self._number, "configure", self._info)
-        if method == "act_batch":
-            self._live = set(arguments[1].tolist())
-        return self._guest.call("call", self._number, method, *arguments)
+    def _call(self, method: str, *arguments: Any) -> Any:
+        if not self._is_gone:
+            return self._guest.call("call", self._number, method, *arguments)
+        if method.startswith("act"):
+            raise Bystander("the policy's interpreter ended during another trial")
+        return None
 
     def __del__(self) -> None:
         self._home.dropped.append(self._number)

@@ -54,26 +54,21 @@ class PolicySource:
         """`policy` may be a policy file too, whose arguments and wiring those given here replace."""
         args, label, given = dict(args or {}), "", {key: value for key, value in wiring.items() if value is not None}
         if isinstance(policy, Path) or (isinstance(policy, str) and policy.lower().endswith(SUFFIXES)):
-            file = read_document(path := existing_file("policy file", policy)).validate(PolicyFile)
-            own = {key: getattr(file, key) for key in file.model_fields_set - {"policy", "args"}}
-            own |= (
-                {"python": str(Path(_beside(path, file.python)).absolute())}
-                if file.python and "/" in file.python
-                else {}
-            )
-            beside = {key: str(path.parent / value) for key, value in file.args.items() if _names_a_file(path, value)}
-            policy, label, args, given = (
-                _located(path, file.policy),
-                str(policy),
-                file.args | beside | args,
-                own | given,
-            )
-        if isinstance(policy, str) and policy.partition(":")[0] in ADAPTERS:
+            label, (policy, own_args, own) = str(policy), _read(existing_file("policy file", policy))
+            args, given = own_args | args, own | given
+        kind = policy.partition(":")[0] if isinstance(policy, str) and ":" in policy else ""
+        if kind in ADAPTERS:
             given |= {key: args.pop(key) for key in Wiring.model_fields if key in args}
-        source = cls(policy, args, wiring=Document(Path(label or "--policy"), given).validate(Wiring), label=label)
-        if source.wiring.python and (source.adapter or not source.is_users_file):
+        wired = Document(Path(label or "--policy"), given).validate(Wiring)
+        if kind == "agent":
+            if wired.inputs or wired.output or wired.replan:
+                raise InputError("an agent calls skills, so it takes no inputs, output or replan.")
+            # It thinks at each call of its model, and not at each control step.
+            args |= {"latency": wired.latency} if wired.latency else {}
+            wired = wired.model_copy(update={"latency": 0.0})
+        if wired.python and (not kind or kind in ADAPTERS):
             raise InputError("only a policy given as file.py:name or module:name can run in another interpreter.")
-        return source
+        return cls(policy, args, wiring=wired, label=label)
 
     @classmethod
     def named_in(cls, file: Path, policy: str, args: Mapping[str, Any]) -> PolicySource:
@@ -150,7 +145,9 @@ class PolicySource:
         """The name, the arguments, and a hash of the code, the arguments and the files that they name."""
         target = None if self.wiring.python else self._target()
         args = json.loads(json.dumps(dict(self.args), default=str, sort_keys=True))
-        total = hashlib.sha256(json.dumps([getattr(target, "__qualname__", ""), args]).encode())
+        # How a server is reached changes no action, and may have to change before a run can be resumed.
+        hashed = {key: args[key] for key in args if not (self.adapter and key in ("in_flight", "api_key_env"))}
+        total = hashlib.sha256(json.dumps([getattr(target, "__qualname__", ""), hashed]).encode())
         files = self._elsewhere.files if self.wiring.python else _code_files(target)
         if wiring := self.wiring.model_dump(mode="json", exclude_defaults=True, exclude={"python"}):
             total.update(json.dumps(wiring).encode())
@@ -158,7 +155,9 @@ class PolicySource:
             kind, _, address = self.policy.partition(":")
             total.update(address.encode() * (kind != "onnx"))
             # A large model keeps its weights in files beside it.
-            files += sorted(Path(address).parent.glob(f"{glob.escape(Path(address).name)}*")) if kind == "onnx" else []
+            if kind == "onnx":
+                model = existing_file("model", address)
+                files += sorted(filter(Path.is_file, model.parent.glob(f"{glob.escape(model.name)}*")))
         for path in (*files, *_named_files(args)):
             with path.open("rb") as file:
                 total.update(hashlib.file_digest(file, "sha256").digest())
@@ -205,6 +204,18 @@ class PolicySource:
             raise InputError(
                 f"the policy {self.name} cannot be called so: {cause} See --policy-arg KEY=VALUE."
             ) from None
+
+
+def _read(path: Path) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """A policy file's policy, arguments and wiring, with its paths taken from there."""
+    file = (document := read_document(path)).validate(PolicyFile)
+    if file.policy.lower().endswith(SUFFIXES):
+        raise InputError("policy: name the policy itself, and not another policy file.", document.place("policy"))
+    wiring = {key: getattr(file, key) for key in file.model_fields_set - {"policy", "args"}}
+    if file.python and "/" in file.python:
+        wiring["python"] = str(Path(_beside(path, file.python)).absolute())
+    paths = {key: _beside(path, value) for key, value in file.args.items() if _names_a_file(path, value)}
+    return _located(path, file.policy), file.args | ({} if file.policy.partition(":")[0] in ADAPTERS else paths), wiring
 
 
 def _located(file: Path, policy: str) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
+import socket
+import struct
 import time
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -30,16 +32,21 @@ class Served:
 
     SCHEMES: ClassVar[tuple[str, ...]] = ("ws", "wss")
     KEY: ClassVar[str] = ""
+    _is_served = True
     is_repeatable = False
     timeout = 30.0
 
     def __init__(self, address: str, in_flight: int = IN_FLIGHT, api_key_env: str | None = None) -> None:
         parts = urlsplit(address)
-        if parts.username or parts.query:
+        if "@" in parts.netloc or parts.query:
             raise InputError(
                 "an address is stored with the results, so it may hold no key. Name a variable with api_key_env."
             )
-        if parts.scheme not in self.SCHEMES or not parts.hostname:
+        try:
+            is_valid = parts.scheme in self.SCHEMES and parts.hostname and parts.port != 0
+        except ValueError:
+            is_valid = False
+        if not is_valid:
             raise InputError(f"the address must be like {self.SCHEMES[0]}://localhost:8000, got {address!r}.")
         if not isinstance(in_flight, int) or not 1 <= in_flight <= 1024:
             raise InputError(f"in_flight is a number of trials from 1 to 1024, got {in_flight!r}.")
@@ -47,6 +54,8 @@ class Served:
             raise InputError("the variable that api_key_env names is not set. Give a variable's name, not the key.")
         self.address, self.in_flight = address, in_flight
         self._key = os.environ.get(api_key_env or self.KEY, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError(f"the key in {api_key_env or self.KEY} has a line break or a character that is not ASCII.")
 
     def _scrubbed(self, text: object) -> str:
         """A server may repeat the key in what it says."""
@@ -57,6 +66,7 @@ class _Socket(Served):
     def __init__(self, address: str, in_flight: int = IN_FLIGHT, api_key_env: str | None = None) -> None:
         super().__init__(address, in_flight, api_key_env)
         self._connection: ClientConnection | None = None
+        self._opened = contextlib.ExitStack()
 
     def probe(self) -> None:
         """Raises Lost unless the server answers."""
@@ -67,9 +77,8 @@ class _Socket(Served):
         self._info = info
 
     def close(self) -> None:
-        if connection := self._connection:
-            self._connection = None
-            connection.close()
+        self._connection = None
+        self._opened.close()
 
     def _open(self) -> None:
         self.close()
@@ -77,10 +86,17 @@ class _Socket(Served):
         with self._talking():
             # A server that is busy with inference answers no pings.
             limits: dict[str, Any] = {"open_timeout": self.timeout, "close_timeout": 1, "max_size": _LARGEST_REPLY}
-            self._connection = connect(
-                self.address, compression=None, additional_headers=headers, ping_interval=None, **limits
+            self._connection = self._opened.enter_context(
+                connect(self.address, compression=None, additional_headers=headers, ping_interval=None, **limits)
             )
-        self._greet()
+            # Sending blocks too, once a server has stopped reading.
+            seconds = struct.pack("ll", int(min(self.timeout, 1e6)) + 1, 0)
+            self._connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, seconds)
+        try:
+            self._greet()
+        except Exception:
+            self.close()
+            raise
 
     def _greet(self) -> None:
         raise NotImplementedError

@@ -10,6 +10,7 @@ import numpy as np
 
 from embodied_evals.errors import InputError, unknown
 from embodied_evals.policies.interface import Action, TaskInfo
+from embodied_evals.policies.replies import _is_column
 from embodied_evals.scene import rotations
 from embodied_evals.spec.policy import Output, Part, Wiring
 
@@ -56,7 +57,12 @@ class Wired:
         try:
             inputs = self._inputs(blank, [{}])
             if hasattr(self._policy, "try_on"):
-                self._check_size(self._actions(self._chosen(self._policy.try_on(inputs)), blank).shape[-1])
+                memory: Memory = {}
+                size = self._finish(self._policy.try_on(inputs), blank, [memory]).shape[-1]
+                if size != info.size:
+                    names = ", ".join(info.names)
+                    raise ValueError(f"it gives {size} numbers, and {info.mode} takes {info.size}: {names}.")
+                self._inputs(blank, [memory])
         except ValueError as error:
             raise InputError(f"the policy does not fit {info.task}: {error}") from None
 
@@ -72,30 +78,37 @@ class Wired:
 
     def _act(self, obs: Mapping[str, Any]) -> Any:
         batch = {key: [value] if isinstance(value, str) else np.asarray(value)[None] for key, value in obs.items()}
-        memories = [self._memories.setdefault(0, {})]
-        inputs = _first_row(self._inputs(batch, memories)) if self._wiring.inputs else obs
-        reply = getattr(self._policy, "act", self._policy)(inputs)
-        if isinstance(reply, Outputs):
-            reply = Outputs(
-                {
-                    key: np.asarray(value)[None]
-                    for key, value in reply.items()
-                    if key in self._recalled or key == self._key(reply)
-                }
-            )
-            return self._finish(reply, batch, memories)[0]
-        reply = Action(**reply) if isinstance(reply, Mapping) else reply if isinstance(reply, Action) else Action(reply)
-        if reply.action is None:
-            return reply
-        return replace(reply, action=self._finish(Outputs(action=np.asarray(reply.action)[None]), batch, memories)[0])
+        memory = self._memories.setdefault(0, {})
+        inputs = _row(self._inputs(batch, [memory]), 0) if self._wiring.inputs else obs
+        return self._answer(getattr(self._policy, "act", self._policy)(inputs), batch, memory)
 
     def _act_batch(self, obs: Mapping[str, Any], ids: np.ndarray, seeds: np.ndarray) -> Any:
         memories = [self._memories.setdefault(trial, {}) for trial in ids.tolist()]
-        reply = self._policy.act_batch(self._inputs(obs, memories), ids, seeds)
+        reply = _understood(self._policy.act_batch(self._inputs(obs, memories), ids, seeds))
         if isinstance(reply, Outputs):
             return self._finish(reply, obs, memories)
-        reply = Action(**reply) if isinstance(reply, Mapping) else reply if isinstance(reply, Action) else Action(reply)
-        return replace(reply, action=self._finish(Outputs(action=np.asarray(reply.action)), obs, memories))
+        if reply.action is None:
+            return reply
+        if len(reply.action) != len(ids):
+            raise ValueError(f"act_batch returned {len(reply.action)} actions for {len(ids)} trials")
+        answers = []
+        for row, memory in enumerate(memories):
+            own = {key: value[row] if _is_column(key, value) else value for key, value in vars(reply).items()}
+            answer = own["action"] if isinstance(own["action"], Action | Mapping) else Action(**own)
+            answers.append(self._answer(answer, _row(obs, slice(row, row + 1)), memory))
+        return answers
+
+    def _answer(self, reply: Any, obs: Mapping[str, Any], memory: Memory) -> Any:
+        """One trial's reply, wired. `obs` is a batch of one."""
+        if isinstance(reply := _understood(reply), Outputs):
+            wanted = {self._key(reply), *self._recalled} & reply.keys()
+            return self._finish(Outputs({key: np.asarray(reply[key])[None] for key in wanted}), obs, [memory])[0]
+        if reply.action is None:
+            return reply
+        actions = self._finish(Outputs(action=np.asarray(reply.action)[None]), obs, [memory])[0]
+        # Only the whole chunk would finish the task.
+        is_cut = actions.ndim == 2 and len(actions) < len(reply.action)
+        return replace(reply, action=actions, done=False, claim=None) if is_cut else replace(reply, action=actions)
 
     @property
     def _recalled(self) -> set[str]:
@@ -119,72 +132,105 @@ class Wired:
         return inputs
 
     def _part(self, part: Part, obs: Mapping[str, Any], memories: Sequence[Memory]) -> Any:
-        if isinstance(part.value, str) or part.key == "instruction":
-            return [part.value] * len(memories) if part.value else obs["instruction"]
+        if part.is_text:
+            return obs["instruction"] if part.key else [part.value] * len(memories)
         if part.previous:
-            values = np.array([each.get(part.previous, np.zeros(part.shape or self._info.size)) for each in memories])
+            values = np.array([self._recall(part.previous, part.shape, memory) for memory in memories])
         else:
             values = np.tile(part.value, (len(memories), 1)) if part.key is None else _observed(obs, part.key)  # type: ignore[arg-type]
         if part.convert:
-            if values.shape[-1] != 4:
+            if values.shape[1:] != (4,):
                 raise ValueError(f"{part.convert} converts a quaternion, and {part.key} has {values.shape[-1]} entries")
             values = _CONVERSIONS[part.convert](values)
         if part.resize:
             values = np.array([_resized(picture, part.resize, part.pad) for picture in values])
-        values = values if part.pick is None else values[..., list(part.pick)]
+        # A named offset is in the order of the observation, and numbers are in the order of the input.
+        if isinstance(part.offset, str):
+            values = values + _fitted("offset", self._named(part.offset, obs, part.key), values)
+        values = _picked(values, part.pick)
         if part.model_fields_set & {"offset", "scale"}:
-            values = (values + self._offset(part.offset, obs, values)) * part.scale
+            offset = 0.0 if isinstance(part.offset, str) else _fitted("offset", part.offset, values)
+            values = (values + offset) * _fitted("scale", part.scale, values)
         values = values.clip(*part.clip) if part.clip else values
-        values = np.moveaxis(values, -1, 1) if part.layout == "chw" else values
+        if part.layout == "chw":
+            values = np.moveaxis(values, -1, 1) if values.ndim == 4 else values[:, None]
         return np.ascontiguousarray(values, dtype=part.dtype or (np.float32 if values.dtype.kind == "f" else None))
 
-    def _offset(self, offset: str | tuple[float, ...], obs: Mapping[str, Any], like: np.ndarray) -> Any:
-        """A named one that is short, as the arm's joints are of an action with a gripper, is filled up with zeros."""
-        if not isinstance(offset, str):
-            return offset
-        if (name := offset.lstrip("-")) == "home":
-            stage = self._info.stage
-            values = np.concatenate([stage.start[0][robot.arm.qpos] for robot in stage.layout.robots])[None]
-        else:
-            values = _observed(obs, name)
-        values = np.pad(values, [(0, 0), (0, max(0, like.shape[-1] - values.shape[-1]))]) * (
-            -1 if offset[0] == "-" else 1
-        )
-        return values[:, None] if like.ndim == 3 else values
+    def _recall(self, name: str, shape: tuple[int, ...] | None, memory: Memory) -> np.ndarray:
+        zeros = np.zeros(shape or self._info.size)
+        if (values := memory.get(name, zeros)).size != zeros.size:
+            raise ValueError(f"the previous {name} has {values.size} numbers, not {zeros.size}. Give its `shape`.")
+        return values.reshape(zeros.shape)
+
+    def _named(self, offset: str, obs: Mapping[str, Any], key: str | None = None) -> np.ndarray:
+        """`home` is laid out as the observation `key` of one robot, or else as an action."""
+        sign, name, stage = -1 if offset.startswith("-") else 1, offset.removeprefix("-"), self._info.stage
+        if name != "home":
+            return sign * _observed(obs, name)
+        homes = [
+            np.append(stage.start[0][robot.arm.qpos], [0.0] * bool(robot.fingers and not key))
+            for robot in stage.layout.robots
+            if not key or key.startswith(robot.prefix)
+        ]
+        return sign * np.concatenate(homes)[None]
 
     def _key(self, outputs: Outputs) -> str:
-        others = [key for key in outputs if key not in self._recalled]
+        others = [key for key in outputs if key not in self._recalled] or list(outputs)
         key = self._output.key or (others[0] if len(others) == 1 else "actions")
         if key not in outputs:
             raise ValueError(f"say which is the action with `output: {{key: ...}}`: {unknown('output', key, outputs)}")
         return key
 
-    def _chosen(self, outputs: Outputs) -> np.ndarray:
-        values = np.asarray(outputs[self._key(outputs)], dtype=float)
-        return values[:, : self._wiring.replan] if values.ndim == 3 else values
-
     def _actions(self, values: np.ndarray, obs: Mapping[str, Any]) -> np.ndarray:
         output = self._output
         try:
-            values = values if output.pick is None else values[..., list(output.pick)]
-            values = values * output.scale + self._offset(output.offset, obs, values)
-        except (ValueError, IndexError) as error:
+            values = _picked(values, output.pick)
+            offset: Any = output.offset
+            if isinstance(offset, str):
+                # The arm's joints or the tool's position are only the start of an action.
+                offset = self._named(offset, obs)
+                offset = np.pad(offset, [(0, 0), (0, max(0, values.shape[-1] - offset.shape[-1]))])
+                offset = offset[:, None] if values.ndim == 3 else offset
+            values = values * _fitted("scale", output.scale, values) + _fitted("offset", offset, values)
+        except ValueError as error:
             raise ValueError(f"in the output: {error}") from None
         return values.clip(*output.clip) if output.clip else values
 
-    def _check_size(self, size: int) -> None:
-        if size != (info := self._info).size:
-            raise ValueError(f"it gives {size} numbers, and {info.mode} takes {info.size}: {', '.join(info.names)}.")
-
     def _finish(self, outputs: Outputs, obs: Mapping[str, Any], memories: Sequence[Memory]) -> np.ndarray:
-        actions = self._actions(raw := self._chosen(outputs), obs)
+        raw = np.asarray(outputs[self._key(outputs)], dtype=float)
+        while raw.ndim > 3 and raw.shape[1] == 1:
+            raw = raw[:, 0]
+        raw = raw[:, None] if raw.ndim == 1 else raw[:, : self._wiring.replan] if raw.ndim == 3 else raw
+        actions = self._actions(raw, obs)
         last = {"output": raw[:, -1] if raw.ndim == 3 else raw, "action": actions[:, -1] if raw.ndim == 3 else actions}
         for name in self._recalled:
             if name not in last and name not in outputs:
                 raise ValueError(unknown("output to recall", name, [*last, *outputs]))
             for memory, row in zip(memories, last[name] if name in last else outputs[name], strict=True):
-                memory[name] = row
+                memory[name] = np.array(row)
         return actions
+
+
+def _understood(reply: Any) -> Action | Outputs:
+    """A dict that is no `Action` holds outputs by name."""
+    if isinstance(reply, Action | Outputs):
+        return reply
+    if isinstance(reply, Mapping):
+        return Action(**reply) if reply.keys() <= Action.__dataclass_fields__.keys() else Outputs(reply)
+    return Action(reply)
+
+
+def _picked(values: np.ndarray, pick: tuple[int, ...] | None) -> np.ndarray:
+    size = values.shape[-1]
+    if beyond := [index for index in pick or () if not -size <= index < size]:
+        raise ValueError(f"cannot pick {beyond[0]} of {size} entries, which are counted from 0.")
+    return values if pick is None else values[..., list(pick)]
+
+
+def _fitted(step: str, numbers: Any, values: np.ndarray) -> np.ndarray:
+    if (size := np.shape(numbers)[-1]) not in (1, values.shape[-1]):
+        raise ValueError(f"the {step} has {size} numbers, for {values.shape[-1]} entries.")
+    return np.asarray(numbers)
 
 
 def _observed(obs: Mapping[str, Any], key: str) -> np.ndarray:
@@ -204,5 +250,5 @@ def _resized(picture: np.ndarray, size: tuple[int, int], pad: bool) -> np.ndarra
     )
 
 
-def _first_row(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: _first_row(value) if isinstance(value, dict) else value[0] for key, value in inputs.items()}
+def _row(batch: Mapping[str, Any], row: int | slice) -> dict[str, Any]:
+    return {key: _row(value, row) if isinstance(value, dict) else value[row] for key, value in batch.items()}

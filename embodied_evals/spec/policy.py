@@ -2,27 +2,51 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal, Self
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WrapValidator, model_validator
 
-from embodied_evals.spec.fields import Model, NonNegative, Number, listed
+from embodied_evals.spec.fields import Model, NonNegative, Number, listed, to_radians
 from embodied_evals.spec.files import one_of
 
-_Numbers = Annotated[tuple[Number, ...], BeforeValidator(listed)]
+_Numbers = Annotated[tuple[Number, ...], Field(min_length=1), BeforeValidator(listed)]
 _Conversion = Literal["down", "xyzw", "rotvec"]
 _Kind = Literal["float32", "float64", "uint8", "int64"]
 _Layout = Literal["hwc", "chw"]
 _Side = Annotated[int, Field(ge=1, le=4096)]
 
 
+def _text_or_numbers(value: Any, as_numbers: Callable[[Any], Any]) -> Any:
+    """Unlike a union, this says what is wrong with the numbers."""
+    value = to_radians(value)
+    return value if isinstance(value, str) and not re.fullmatch(r"[-+\d.,]+", value) else as_numbers(value)
+
+
+if TYPE_CHECKING:
+    _TextOrNumbers = str | tuple[float, ...]
+else:
+    _TextOrNumbers = Annotated[
+        _Numbers,
+        WrapValidator(_text_or_numbers, json_schema_input_type=str | float | list[float]),
+        PlainSerializer(lambda value: value),
+    ]
+
+
 class _Steps(Model):
-    pick: Annotated[tuple[int, ...], BeforeValidator(listed)] | None = None
+    pick: Annotated[tuple[int, ...], Field(min_length=1), BeforeValidator(listed)] | None = None
     """Entries to keep, in this order, counted from 0."""
     scale: _Numbers = (1.0,)
-    offset: str | _Numbers = (0.0,)
+    offset: _TextOrNumbers = (0.0,)
     """Numbers; `home` or `-home`, the arm's start joints; or an observation, with `-` before it to subtract it."""
     clip: tuple[Number, Number] | None = None
+
+    @model_validator(mode="after")
+    def _low_first(self) -> Self:
+        if self.clip and self.clip[0] > self.clip[1]:
+            raise ValueError(f"clip is [low, high], got {list(self.clip)}")
+        return self
 
 
 class Part(_Steps):
@@ -30,11 +54,11 @@ class Part(_Steps):
 
     key: str | None = None
     """An observation."""
-    value: str | _Numbers | None = None
+    value: _TextOrNumbers | None = None
     """A constant."""
     previous: str | None = None
     """`action`, `output`, or the name of an output of the model. It starts as zeros."""
-    shape: tuple[_Side, ...] | None = None
+    shape: Annotated[tuple[Annotated[int, Field(ge=1, le=2**20)], ...], BeforeValidator(listed)] | None = None
     """Of `previous`, if it is not that of an action."""
     convert: Annotated[_Conversion, one_of(_Conversion, "conversion")] | None = None
     """Of a quaternion: the world's down direction in its frame, the order xyzw, or a rotation vector."""
@@ -51,6 +75,10 @@ class Part(_Steps):
             raise ValueError("give exactly one of key, value and previous")
         return self
 
+    @property
+    def is_text(self) -> bool:
+        return self.key == "instruction" or isinstance(self.value, str)
+
 
 class Output(_Steps):
     """How the model's output becomes an action. It is picked from, scaled, offset and clipped, in that order."""
@@ -61,6 +89,12 @@ class Output(_Steps):
 
 def _parts(value: Any) -> Any:
     return [{"key": each} if isinstance(each, str) else each for each in listed(value)]
+
+
+def _joinable(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+    if len(parts) > 1 and (texts := [part.key or part.value for part in parts if part.is_text]):
+        raise ValueError(f"{texts[0]!r} is text, which cannot be joined to other parts")
+    return parts
 
 
 def _flat(inputs: Any) -> Any:
@@ -75,7 +109,8 @@ def _flat(inputs: Any) -> Any:
 
 
 Inputs = Annotated[
-    dict[str, Annotated[tuple[Part, ...], Field(min_length=1), BeforeValidator(_parts)]],
+    dict[str, Annotated[tuple[Part, ...], Field(min_length=1), BeforeValidator(_parts), AfterValidator(_joinable)]],
+    Field(min_length=1),
     BeforeValidator(_flat, json_schema_input_type=dict[str, Any]),
 ]
 

@@ -8,8 +8,7 @@ hold: 0
 pushes:
   shove: {on: trunk, at: 2, duration: 0.2, force: [0, 1, 0], scale: 0}
 vary:
-  shove.scale: {uniform: [0, 200]}
-  shove.at: {uniform: [1, 3]}
+  shove.scale: {grid: [0, 200, 300]}  # newtons
 goal: x(trunk) > 3
 safety:
   - upright: tilt(trunk) < deg(45)
