@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import importlib.machinery
 import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -100,3 +101,31 @@ class _Package(ModuleType):
 
 
 sys.modules[__name__].__class__ = _Package
+
+
+class _AfterGymnasium:
+    """Registers the tasks once Gymnasium has loaded. Importing it here would slow every command and worker."""
+
+    def find_spec(self, name: str, *_: Any) -> Any:
+        if name != "gymnasium":
+            return None
+        spec: Any = importlib.machinery.PathFinder.find_spec(name)
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+
+            def load_and_register(module: ModuleType) -> None:
+                load(module)
+                _register()
+
+            spec.loader.exec_module = load_and_register
+        return spec
+
+
+def _register() -> None:
+    importlib.import_module(f"{__name__}.envs.registry").register()
+
+
+if "gymnasium" in sys.modules:
+    _register()
+else:
+    sys.meta_path.insert(0, _AfterGymnasium())

@@ -76,3 +76,25 @@ def test_cases_on_which_the_engines_differ_are_listed():
     )
     output = command("check", task, "--engine", "both", "--cases", 1, status=1)
     assert "agree on 0 of 4" in output and "pybullet: soft: force(ball, table)" in output
+
+
+@pytest.mark.parametrize(
+    ("code", "check", "why"),
+    [
+        ("return obs['state']", "keys and shapes", "joint_pos [7]"),
+        ("return [0.0] * 6", "keys and shapes", "returns 7 numbers"),
+        ("return [30 + obs['time'], 0, 0, 0, 0, 0, 1]", "ranges", "dx is clipped in 100%"),
+        ("return [0.0] * 7", "reacts", "one and the same"),
+        ("return [__import__('random').random() / 100, 0, 0, 0, 0, 0, 1]", "repeatable", "reset(seed)"),
+    ],
+)
+def test_check_finds_a_policy_that_does_not_fit(code, check, why):
+    write("mine.py", f"def act(obs): {code}")
+    (result,) = ee.check(tray_task(time_limit=1), policy="mine.py:act", cases=2, workers=1)
+    assert [
+        (each.check, why in each.detail) for each in result.findings["mujoco"] if each.binding and not each.passed
+    ] == [(check, True)]
+
+
+def test_check_passes_a_policy_that_fits():
+    assert "went the same" in command("check", "cube-to-tray", "--policy", "expert", "--cases", 2)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from embodied_evals.check import findings
 from embodied_evals.check.findings import Finding
+from embodied_evals.check.policy import policy_findings
 from embodied_evals.engines import ENGINES, engine_class
 from embodied_evals.errors import InputError
 from embodied_evals.policies.loading import PolicySource
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.rollout.crew import Progress
+from embodied_evals.rollout.foreign import make_rig
 from embodied_evals.rollout.run import run
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.code import import_code
@@ -46,14 +48,18 @@ def check(
     engine: str | Sequence[str] = "mujoco",
     cases: int = CASES,
     seed: int = 0,
+    reference: Any = None,
     policy: Any = None,
+    policy_args: Mapping[str, Any] | None = None,
+    python: str | None = None,
     workers: int | None = None,
     plugins: Iterable[str | Path] = (),
     progress: Progress | None = None,
 ) -> list[TaskCheck]:
     """Probe each task with `idle`, its reference policy, `reckless` and `random`. Nothing is kept.
 
-    `engine` is one engine, several, or `both`. `policy` replaces the reference policy of every task.
+    `engine` is one engine, several, or `both`. `reference` replaces the reference policy of every task.
+    Given a `policy`, as `run` takes it, this checks instead whether that policy fits each task.
     """
     engines = list(dict.fromkeys(each for name in listed(engine) for each in (ENGINES if name == "both" else [name])))
     for name in engines:
@@ -64,12 +70,12 @@ def check(
     results = []
     for index, (name, task) in enumerate(plan.tasks.items()):
         trials = [trial for trial in plan.trials if trial.case.task == name]
-        reference = PolicySource.named_in(task.source.path, task.settings.reference or "expert", {})
-        reference = reference if policy is None else PolicySource(policy, is_reference=True)
         with tempfile.TemporaryDirectory() as folder:
             probe = _Probe(Plan({name: task}, trials, plan.saved), reference, Path(folder), workers)
-            runs = {each: probe.run_on(each) for each in engines}
-            if len(runs) == 2:
+            if policy is not None:
+                for each in engines:
+                    probe.try_policy(PolicySource.of(policy, policy_args, python=python), each)
+            elif len(runs := {each: probe.run_on(each) for each in engines}) == 2:
                 probe.result.comparisons = list(findings.disagreements(runs))
         results.append(probe.result)
         if progress:
@@ -78,10 +84,18 @@ def check(
 
 
 class _Probe:
-    def __init__(self, plan: Plan, reference: PolicySource, folder: Path, workers: int | None) -> None:
-        self._plan, self._reference, self._folder, self._workers = plan, reference, folder, workers
+    def __init__(self, plan: Plan, reference: Any, folder: Path, workers: int | None) -> None:
+        self._plan, self._folder, self._workers = plan, folder, workers
         (self._task,) = plan.tasks.values()
+        own = PolicySource.named_in(self._task.source.path, self._task.settings.reference or "expert", {})
+        self._reference = own if reference is None else replace(PolicySource.of(reference), is_reference=True)
         self.result = TaskCheck(self._task.name)
+
+    def try_policy(self, policy: PolicySource, engine: str) -> None:
+        first = self._run("first", policy, engine, _PROBE_CASES)
+        backwards = replace(self._plan, trials=self._plan.trials[:_PROBE_CASES][::-1])
+        again = run(backwards, policy, engine=engine, workers=1, batch_size=1, out=self._folder / f"{engine}-again")
+        self.result.findings[engine] = list(policy_findings(first, again, make_rig(self._task, engine).info))
 
     def run_on(self, engine: str) -> dict[str, Experiment]:
         task, runs = self._task, {"idle": self._run("idle", PolicySource("idle"), engine)}
@@ -92,15 +106,15 @@ class _Probe:
         except InputError as error:
             if self._reference.policy != "expert":
                 raise
-            advice = "Name a policy that can do the task: `reference:` in the task, or --policy."
+            advice = "Name a policy that can do the task: `reference:` in the task, or --reference."
             reference = Finding("reference passes", None, f"{error.cause} {advice}")
         careful = list(runs.values())
         for rough in ("reckless", "random")[self._reference.policy != "expert" or "reference" not in runs :]:
             runs[rough] = self._run(rough, PolicySource(rough), engine, _PROBE_CASES)
         idle = runs["idle"]
+        starts = [] if task.scene.gymnasium else [findings.settled(idle, Stage(task)), findings.no_overlap(idle)]
         self.result.findings[engine] = [
-            findings.settled(idle, Stage(task)),
-            findings.no_overlap(idle),
+            *starts,
             findings.goal_at_start(idle, task),
             findings.idle_outcome(idle, task),
             reference,

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -20,15 +20,25 @@ def command(
     ] = None,
     cases: Annotated[int, typer.Option(help="Cases of each task.")] = 20,
     seed: Annotated[int, typer.Option(help="Fixes the cases.")] = 0,
-    policy: Annotated[str | None, typer.Option(help="The policy that must pass, in place of the task's own.")] = None,
+    reference: Annotated[str | None, typer.Option(help="The policy that must pass, in place of the task's.")] = None,
+    policy: Annotated[str | None, typer.Option(help="Check instead whether this policy fits the tasks.")] = None,
+    policy_arg: terminal.PolicyArgs = None,
+    python: terminal.Python = None,
     workers: terminal.Workers = None,
     plugin: terminal.Plugins = None,
     as_json: terminal.AsJson = False,
 ) -> None:
-    """Test the tasks themselves: their starts, goals and rules."""
+    """Test the tasks themselves: their starts, goals and rules. Or test that a policy fits them."""
     with terminal.progress_bar("tasks") as progress:
-        options = {"cases": cases, "seed": seed, "policy": policy, "workers": workers, "plugins": plugin or ()}
-        results = embodied_evals.check(tasks, engine=engine or "mujoco", progress=progress, **options)  # type: ignore[arg-type]
+        options: dict[str, Any] = {
+            "cases": cases,
+            "seed": seed,
+            "policy": policy,
+            "workers": workers,
+            "plugins": plugin or (),
+        }
+        options |= {"reference": reference, "policy_args": terminal.pairs("--policy-arg", policy_arg), "python": python}
+        results = embodied_evals.check(tasks, engine=engine or "mujoco", progress=progress, **options)
     verdicts = [result.passed for result in results]
     status = 1 if False in verdicts else 3 if None in verdicts else 0
     if as_json:

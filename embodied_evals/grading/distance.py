@@ -63,7 +63,7 @@ class Gap:
             return np.full(count, FAR)
         if ask.seek or stretch == count > _SHORT:
             search = _Search(self, ask, 0.0 if spans is None else _CLOSE_TO_CONTACT)
-            return search.run([(0, count)] if spans is None else spans, np.arange(count))
+            return search.run(self._stretches if spans is None else spans, np.arange(count))
         bounds = self._lower_bounds()
         values = np.repeat(bounds, stretch)
         if close := [(world * stretch, (world + 1) * stretch) for world in np.flatnonzero(bounds <= 0).tolist()]:
@@ -73,11 +73,14 @@ class Gap:
 
     def exact(self) -> np.ndarray:
         """The gap, measured at every sample at which anything moved."""
-        count, stretch = self.trace.count, self.trace.frames.stretch
         if not self.pairs:
-            return np.full(count, FAR)
-        spans = [(start, start + stretch) for start in range(0, count, stretch)]
-        return _Search(self, Ask(-1, nested=True), share=0.0).run(spans, np.arange(count))
+            return np.full(self.trace.count, FAR)
+        return _Search(self, Ask(-1, nested=True), share=0.0).run(self._stretches, np.arange(self.trace.count))
+
+    @property
+    def _stretches(self) -> list[_Span]:
+        stretch = self.trace.frames.stretch
+        return [(start, start + stretch) for start in range(0, self.trace.count, stretch)]
 
     def pose(self, sample: int, back: float = 0.0) -> tuple[mujoco.MjModel, mujoco.MjData]:
         """The world at a sample, or that share of a physics step before it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -11,11 +11,13 @@ from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.evaluate import evaluate
 from embodied_evals.grading.trace import Trace
 from embodied_evals.spec.formula import Formula, Logic, Temporal, calls, over_whole_episode, reach
+from embodied_evals.spec.rules import Rule
 from embodied_evals.spec.task import Task
 from embodied_evals.spec.vocabulary import BUILT_IN
 
 Recent = Callable[[np.ndarray, int], Trace]
 """Gives the trace of some trials from a sample on, up to now."""
+_EXACT = Ask(seek=-1, nested=True)
 
 
 class Watch:
@@ -35,6 +37,10 @@ class Watch:
 
     def failed(self, trials: np.ndarray, now: int, recent: Recent) -> np.ndarray:
         """One boolean for each of `trials`, whose latest sample is `now`. Unknown is not failed."""
+        return self.margins(trials, now, recent, Ask()) < 0
+
+    def margins(self, trials: np.ndarray, now: int, recent: Recent, ask: Ask = _EXACT) -> np.ndarray:
+        """The least margin during the last control step, taking the best for what is not yet known."""
         start = now - self._substeps - self._history
         first = math.floor(start) if start > 0 else 0
         judged = math.floor(max(now - self._substeps + 1 - self._ahead, 0)) if now > self._substeps else 0
@@ -42,17 +48,17 @@ class Watch:
         groups = [trials] if self._together and (first or not self._history) else trials[:, None]
         verdicts = []
         for group in groups:
-            high = evaluate(self._condition, recent(group, first), Ask()).high.reshape(len(group), -1)
+            high = evaluate(self._condition, recent(group, first), ask).high.reshape(len(group), -1)
             skip = judged - first if len(group) == 1 else max(judged - first, 1)
-            verdicts.append(high[:, 0] < 0 if self._at_start_only else high[:, skip:].min(1) < 0)
+            verdicts.append(high[:, 0] if self._at_start_only else high[:, skip:].min(1))
         return np.concatenate(verdicts)
 
 
-def stop_watches(task: Task) -> list[tuple[str, Watch]]:
-    """A watch for each part of each rule that triggers a protective stop, with the rule's name."""
+def rule_watches(rules: Iterable[Rule], task: Task) -> list[tuple[str, Watch]]:
+    """A watch for each part of each safety rule, with the rule's name."""
     watches = []
-    for rule in task.safety:
-        for part in over_whole_episode(rule.formula) if rule.stops else ():
+    for rule in rules:
+        for part in over_whole_episode(rule.formula):
             if isinstance(part, Temporal) and part.operator == "always" and part.seconds == math.inf:
                 watches.append((rule.name, Watch(part.parts[0], task)))
             else:

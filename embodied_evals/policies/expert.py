@@ -15,6 +15,7 @@ from embodied_evals.policies.plans import Step, plan
 from embodied_evals.scene import rotations
 from embodied_evals.scene.kinematics import Kinematics
 from embodied_evals.scene.world import Stage
+from embodied_evals.spec.environment import FOREIGN
 
 _DOWN = np.array([0.0, 1.0, 0.0, 0.0])
 
@@ -30,6 +31,8 @@ class Expert:
 
     def configure(self, info: TaskInfo) -> None:
         stage, robot = info.stage, info.stage.layout.robots[0]
+        if info.mode == FOREIGN:
+            raise InputError("the expert does not know what an environment's actions mean.", stage.task.source.place())
         is_driving = info.mode == "base_velocity"
         if (
             info.mode == "joint_torque"

@@ -12,7 +12,7 @@ from embodied_evals.engines import engine_class
 from embodied_evals.engines.interface import Command
 from embodied_evals.errors import InputError
 from embodied_evals.grading.trace import Trace
-from embodied_evals.grading.watch import Watch, stop_watches, supervisor_watches
+from embodied_evals.grading.watch import Watch, rule_watches, supervisor_watches
 from embodied_evals.recording.episode import Driver, End, Episode
 from embodied_evals.rollout.controller import Controller
 from embodied_evals.rollout.observer import Channels, Observer
@@ -38,7 +38,7 @@ class Rig(BaseRig):
         self.info = replace(self.info, observations=self.channels.shapes)
         self.engine = engine_class(engine)(self.stage, threads)
         self.simulator = {"name": self.engine.name, "version": self.engine.version}
-        self.stops = stop_watches(task)
+        self.stops = rule_watches((rule for rule in task.safety if rule.stops), task)
         self.supervision = supervisor_watches(task)
         self._tape = Tape(self.stage, 0)
 
