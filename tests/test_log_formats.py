@@ -193,10 +193,96 @@ def test_lerobot_values_go_through_the_calibration(version):
     assert rough.meta["log"]["approximate"] and np.allclose(np.degrees(rough["robot/joint_pos"][0, [0, 5]]), [55, 72.5])
 
 
+@pytest.mark.parametrize("damaged", [0, 2])
+def test_a_damaged_lerobot_file_costs_only_its_own_episodes(damaged):
+    log = lerobot("set", [np.full((20, 6), float(number)) for number in range(3)], "v2.1")
+    files = sorted(log.rglob("episode_*.parquet"))
+    files[damaged].write_bytes(files[damaged].read_bytes()[:200])
+    experiment = ee.import_logs(log, units="raw")
+    assert len(experiment.verdicts) == 2 and files[damaged].name in experiment.manifest["notes"][0]
+    assert experiment.exit_status == 3
+    for file in files:
+        file.write_bytes(b"")
+    assert "cut off or damaged" in command("import", log, "--units", "raw", status=2)
+
+
+def test_a_lone_value_in_hdf5_is_an_outcome():
+    with h5py.File("a.h5", "w") as file:
+        for number, label in enumerate((True, 0, [1.0], "failure", 0.5)):
+            file[f"demo_{number}/observations/qpos"], file[f"demo_{number}/success"] = swing(TIMES)[0], label
+    verdicts = ee.import_logs("a.h5", rate=100, units="rad").verdicts
+    assert [each.success for each in verdicts] == [True, False, True, False, None]
+
+
+@pytest.mark.parametrize("dates", [False, True])
+def test_a_table_may_have_its_newest_row_first(dates):
+    frame = table(TIMES, cycle=TIMES // 1, success=TIMES > 1.5)
+    if dates:
+        frame["time"] = [f"2026-10-26 08:17:{time:06.3f}" for time in TIMES]
+    text = frame[::-1].to_csv(index=False)
+    experiment = ee.import_logs(write("a.csv", text), units="rad")
+    assert [each.success for each in experiment.verdicts] == [False, True]
+    assert np.allclose(experiment.episode(0)["robot/joint_pos"], swing(TIMES[:100])[0])
+    cut = ee.import_logs(write("a.csv", text[:-40]), units="rad")
+    assert [each.end == "cut_off" for each in cut.verdicts] == [True, False]
+
+
 def test_a_definition_in_a_log_runs_no_code():
     evil = "x/msg/A'+str(open('ran','w'))+'", "ros2msg", lambda: b"float64 a"
     write_mcap("a.mcap", [(1, "/evil", evil, "cdr", bytes([0, 1, 0, 0]) + bytes(8))])
     assert "cannot be decoded" in command("import", "a.mcap", status=2) and not Path("ran").exists()
+
+
+def judged(log, rules, **options):
+    return ee.import_logs(log, safety=write("rules.yaml", rules), **options).verdicts
+
+
+@pytest.mark.parametrize("at", [0, 30, 79, 81])
+def test_a_spike_before_the_first_joints_is_judged(at):
+    bag, push = Bag().joints(TIMES[80::10]), np.where(np.arange(200) == at, 99.5, 1.5)
+    for time, value in zip(TIMES, push, strict=True):
+        bag.add("/push", time, "std_msgs/Float64", value)
+    frame = table(TIMES, push=push)
+    frame.iloc[:80, 1:-1] = np.nan
+    frame.to_csv("a.csv", index=False)
+    for log, name in ((bag.save("a.mcap"), "/push.data"), ("a.csv", "push")):
+        assert judged(log, {"soft": f'signal("{name}") < 50'}, units="rad")[0].rules["soft"].margin == -49.5
+
+
+@pytest.mark.parametrize(
+    ("logged", "speed"), [(1e-4, 3), (np.radians(3), 3), (1.5, 3), (np.where(TIMES < 0.5, 3.0, 0), 3), (2.9, 2.9)]
+)
+def test_speeds_that_the_positions_belie_are_not_trusted(logged, speed):
+    table(TIMES).assign(panda_joint1=3 * TIMES, panda_joint1_vel=logged).to_csv("a.csv", index=False)
+    (verdict,) = judged("a.csv", {"slow": "joint_speed(panda_joint1) < 2"}, units="rad")
+    assert verdict.rules["slow"].margin == pytest.approx(2 - speed) and verdict.rules["slow"].duration > 1.8
+
+
+@pytest.mark.parametrize(
+    ("stamps", "count"),
+    [(TIMES % 1.5, 2), (np.arange(200) % 40 / 100, 5), (np.where(TIMES == 1.8, -9, TIMES), 1)],
+    ids=["reset", "short runs", "stale"],
+)
+def test_a_slow_simulator_is_timed_by_its_stamps(stamps, count):
+    positions = swing(TIMES if count == 1 else stamps, 1)[0]
+    bag = Bag().joints(stamps, (positions, *np.zeros((2, 200, 0))), arrivals=4 * TIMES)
+    for time in TIMES:
+        bag.add("/push", 4 * time, "std_msgs/Float64", 99.5 if time == 1.7 else 1.5)
+    rules = {"slow": "joint_speed(panda_joint1) < 0.5", "soft": 'signal("/push.data") < 50'}
+    verdicts = judged(bag.save("a.mcap"), rules)
+    assert [each.rules["slow"].margin for each in verdicts] == pytest.approx([-0.5] * count)
+    assert [each.rules["soft"].passed for each in verdicts] == [True] * (count - 1) + [False]
+
+
+@pytest.mark.parametrize("bursty", [False, True])
+def test_a_faster_publisher_of_joints_keeps_its_spikes(bursty):
+    fast, spike = np.arange(1990) / 1000, (np.arange(1990) == 1234)[:, None]
+    arrivals = (np.arange(200) // 10 * 10 + 9) / 100 + np.arange(200) % 10 * 1e-5 if bursty else TIMES
+    bag = Bag().joints(TIMES, [each[:, :6] for each in swing(TIMES)], NAMES[:6], arrivals, stamped=False)
+    bag.joints(fast, (0.1 * fast[:, None] + 0.004 * spike, np.zeros((1990, 0)), 1 + 99.0 * spike), NAMES[6:])
+    rules = {"torque": "joint_torque(joint7) < 12", "speed": "joint_speed(joint7) < 2", "tool": "speed(tool) < 1"}
+    (verdict,) = judged(bag.save("a.mcap"), rules, robot="panda")
+    assert [each.margin for each in verdict.rules.values()] == pytest.approx([-88, -2.1, 1 - 0.5 * 0.307], abs=0.05)
 
 
 @needs_logs

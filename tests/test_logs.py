@@ -88,6 +88,7 @@ def test_a_short_spike_in_a_faster_channel_is_seen_and_its_silence_is_unknown():
     )
     assert (rules["gentle"].margin, rules["gentle"].start, rules["y"].margin) == (-5, 1.234, 15)
     assert (rules["cool"].passed, rules["mode"].passed) == (None, True)
+    assert "/heat.data has no samples after 0.999 s" in rules["cool"].cause
 
 
 @pytest.mark.parametrize("kind", ["ros1", "mcap"])
@@ -315,6 +316,9 @@ def test_one_bad_file_is_reported_and_a_copy_counts_once():
     [
         (lambda frame: frame, {"units": None}, "Give --units"),
         (lambda frame: frame.assign(time=np.arange(300) * 10), {}, "--time-units"),
+        (lambda frame: frame.assign(time=np.arange(300) * 0.5), {}, "--time-units"),
+        (lambda frame: frame.assign(time=np.arange(300) * 0.1), {}, "--time-units"),
+        (lambda frame: frame.assign(time=2e9 + np.arange(300) * 10), {}, "--time-units"),
         (lambda frame: frame.astype(str).replace("0.25", "0.2S"), {}, "'0.2S', in row"),
         (lambda frame: frame.assign(robot_id=["a", "b"] * 150), {}, "several robots"),
         (lambda frame: frame, {"robot": "ur5e"}, "none of its joints"),

@@ -10,12 +10,14 @@ import numpy as np
 from embodied_evals.fleet.log import Channel, Log, Stream
 from embodied_evals.spec.cells import plain
 from embodied_evals.spec.mapping import UNIT_SPELLINGS, Time
-from embodied_evals.stats.sampling import usual_step
+from embodied_evals.stats.sampling import longest_step, usual_step
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _SINCE_1970 = 1e9, 4e9
 """The seconds of the years 2001 to 2096."""
 _SLOWEST = 60
+_SURELY_SECONDS = 0.06
+"""As milliseconds, a shorter step would be a rate above 16 kHz."""
 _SAME_CLOCK = 10**9
 
 
@@ -24,12 +26,14 @@ class Clock:
 
     def __init__(self, log: Log, main: Stream, time: Time, fallback_units: str | None = None) -> None:
         self._log, self._main = log, main
-        self._uses_header = time.clock != "log" and _has_sound_stamps(main)
+        stamps = None if time.clock == "log" else _mended_stamps(main)
+        # After a restart a stamp could be of any run, so the other streams go by when they were logged.
+        self._shares_stamps = stamps is not None and not restarts(main).any()
         if main.logged is not None and time.channel is None:
-            if time.clock == "header" and not self._uses_header:
+            if time.clock == "header" and stamps is None:
                 raise log.error(f"the header stamps of {main.name} are missing, or do not rise. Use `clock: log`.")
-            self.name = f"{'header stamps' if self._uses_header else 'log time'} of {main.name}"
-            own, self._scale = main.stamped if self._uses_header else main.logged, _PER_SECOND["ns"]
+            self.name = f"{'log time' if stamps is None else 'header stamps'} of {main.name}"
+            own, self._scale = main.logged if stamps is None else stamps, _PER_SECOND["ns"]
         elif time.channel:
             own, units = self._column(log.select(time.channel, "time", numbers=False), time.units, fallback_units)
             self.name, self._scale = f"{', '.join(time.channel)} ({units})", _PER_SECOND.get(units, 10**9)
@@ -51,12 +55,12 @@ class Clock:
             own, main = stream.logged, self._main.logged
             if own is None or main is None:
                 raise self._log.error(f"{stream.name or 'a channel'} has other rows than the time has.")
-            stamps, logged = stream.stamped, (own - main[0]) / 1e9
+            stamps, logged = _mended_stamps(stream), (own - main[0]) / 1e9
             # Stamps from another machine's clock would misplace the stream, so it then goes by when it was logged.
             if (
-                self._uses_header
+                self._shares_stamps
                 and stamps is not None
-                and _has_sound_stamps(stream)
+                and not restarts(stream).any()
                 and abs(np.median(stamps - own) - np.median(self._own - main)) < _SAME_CLOCK
             ):
                 self._seconds[stream] = (stamps - self._first) / 1e9
@@ -89,17 +93,18 @@ def unit_in(name: str) -> str:
 
 
 def time_units(channel: Channel, fallback: str | None = None) -> str | None:
-    """By its heading, or as a date of this century, or else `fallback`, or seconds if it has fractions of one."""
+    """By its heading, or as a date of this century, or else `fallback`, or seconds if its step allows no other."""
     if (unit := unit_in(channel.name)) in _PER_SECOND:
         return unit
     values = channel.values[:, 0]
     if not len(values := values[np.isfinite(values)]):
         return None
-    step = usual_step(np.cumsum(np.diff(values[:1000], prepend=values[0]).clip(0)))
+    step = usual_step(np.cumsum(np.abs(np.diff(values[:1000], prepend=values[0]))))
     for unit, scale in _PER_SECOND.items():
-        if _SINCE_1970[0] < values[0] / scale < _SINCE_1970[1] and step / scale < _SLOWEST:
+        # What looks like a date in seconds, with whole steps, may be the milliseconds of a few weeks' uptime.
+        if _SINCE_1970[0] < values[0] / scale < _SINCE_1970[1] and step / scale < (0.9 if unit == "s" else _SLOWEST):
             return unit
-    return fallback or ("s" if len(values) == 1 or step < 0.9 else None)
+    return fallback or ("s" if len(values) == 1 or step < _SURELY_SECONDS else None)
 
 
 def restarts(stream: Stream) -> np.ndarray:
@@ -107,25 +112,36 @@ def restarts(stream: Stream) -> np.ndarray:
     found = np.zeros(max(stream.count - 1, 0), dtype=bool)
     if stream.stamped is not None and stream.count > 2:
         steps = np.diff(stream.stamped)
-        if (steps > 0).mean() > 0.5 and (steps < 0).mean() <= 0.02:
+        if (steps > 0).mean() > 0.5 and 0 < (steps < 0).mean() <= 0.1:
+            back = -min(longest_step(usual_step(np.cumsum(steps.clip(0))) / 1e9) * 1e9, _SAME_CLOCK)
             # One stale stamp is no restart: the next is back where the clock was.
-            found[:-1] = (steps[:-1] < -_SAME_CLOCK) & (steps[:-1] + steps[1:] < -_SAME_CLOCK)
-            found[1:] &= steps[1:] + steps[:-1] < -_SAME_CLOCK // 2
+            found[:-1] = (steps[:-1] < back) & (steps[:-1] + steps[1:] < back)
+            found[1:] &= steps[1:] + steps[:-1] < back / 2
     return found
 
 
-def _has_sound_stamps(stream: Stream) -> bool:
-    if stream.stamped is None:
-        return False
+def _mended_stamps(stream: Stream) -> np.ndarray | None:
+    """Header stamps that go on across restarts and lone strays. None if they are missing, or do not rise.
+
+    Log time is the last resort, since it understates every speed in a simulator that is slower than real time.
+    """
+    if (stamps := stream.stamped) is None or stream.logged is None:
+        return None
     if stream.count < 2:
-        return bool(stream.stamped.all())
-    steps = np.diff(stream.stamped)
-    return bool(
-        (steps > 0).mean() > 0.5
-        and (steps < 0).mean() <= 0.02
-        and steps.min() > -_SAME_CLOCK
-        and stream.stamped[1:].all()
-    )
+        return stamps if stamps.all() else None
+    steps, cuts = np.diff(stamps), restarts(stream)
+    across = steps[:-1] + steps[1:]
+    strays = np.flatnonzero((across >= 0) & (np.minimum(steps[:-1], steps[1:]) <= -_SAME_CLOCK))
+    # A stray makes two long steps that cancel, and only the row between those is wrong.
+    strays = strays[across[strays] < np.minimum(np.abs(steps[strays]), np.abs(steps[strays + 1]))]
+    if ((steps < 0) & ~cuts).mean() > 0.02:
+        return None
+    steps[strays] = across[strays] // 2
+    steps[strays + 1] = across[strays] - steps[strays]
+    steps[cuts] = np.diff(stream.logged)[cuts].clip(1)
+    rises = all((run > 0).mean() > 0.5 for run in np.split(steps, np.flatnonzero(cuts)) if len(run))
+    mended = np.cumsum(np.append(stamps[0], steps))
+    return mended if rises and steps.min() > -_SAME_CLOCK and mended[1:].all() else None
 
 
 def _dates(channel: Channel, log: Log) -> np.ndarray:

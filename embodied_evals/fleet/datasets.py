@@ -22,6 +22,7 @@ from embodied_evals.fleet.messages import BATCH, Topic
 from embodied_evals.recording.hdf5 import MAX_DATASET_BYTES
 
 _DEMO = re.compile(r"(data/)?(demo|episode|traj|trajectory)_?\d+")
+_LABEL = re.compile(r"succe|outcome|stop|take.?over|intervention|lost", re.I)
 _WIDEST = 256
 
 
@@ -57,7 +58,7 @@ def read_json_lines(path: Path) -> Log:
 def read_lerobot(path: Path) -> Iterator[Log]:
     """Versions 2 and 3. The files that are there count, whatever the metadata calls them."""
     info = json.loads((path / "meta" / "info.json").read_bytes())
-    files, labels = sorted((path / "data").rglob("*.parquet"), key=natural_order), {}
+    files, labels = _data_files(path), {}
     if not files:
         raise InputError("it has meta/info.json, but no Parquet file in data/.", Place(str(path)))
     for key, feature in info.get("features", {}).items():
@@ -69,21 +70,41 @@ def read_lerobot(path: Path) -> Iterator[Log]:
             tasks[row["task_index"]] = str(next(value for key, value in row.items() if key != "task_index"))
     elif (file := path / "meta" / "tasks.jsonl").exists():
         tasks = {row["task_index"]: row["task"] for row in map(json.loads, file.read_bytes().splitlines())}
-    frames = 0
+    frames, damaged, log = 0, [], None
     for file in files:
-        log = Log(path, f"LeRobot {info.get('codebase_version', '')}".strip())
         try:
             table = _without_pictures(file)
-        except pa.ArrowInvalid as error:
-            raise log.error(f"{file.relative_to(path).as_posix()} is cut off or damaged ({error!s:.100}).") from None
+        except (pa.ArrowException, OSError) as error:
+            damaged.append(f"{file.relative_to(path).as_posix()} is cut off or damaged ({error!s:.100})")
+            continue
+        # The last that can be read is held back, to carry the notes on the whole.
+        if log:
+            yield log
+        log = Log(path, f"LeRobot {info.get('codebase_version', '')}".strip())
         indices = table["task_index"].to_pylist() if "task_index" in table.column_names else [0] * table.num_rows
         if "task" not in table.column_names and ("task_index" in table.column_names or len(tasks) == 1):
             table = table.append_column("task", pa.array([tasks.get(index, "") for index in indices]))
         add_table(log, table, labels)
         log.facts["rate"], frames = info.get("fps"), frames + table.num_rows
-        if file == files[-1] and frames != info.get("total_frames", frames):
-            log.notes.append(f"It has {frames:,} frames, and its metadata says {info['total_frames']:,}.")
-        yield log
+    if log is None:
+        raise InputError(f"{damaged[0]}, and no other file can be read.", Place(str(path)))
+    log.notes += [f"Imported in part: {each}, so its episodes are missing." for each in damaged]
+    if frames != info.get("total_frames", frames):
+        log.notes.append(f"It has {frames:,} frames, and its metadata says {info['total_frames']:,}.")
+    yield log
+
+
+def damaged_files(path: Path) -> Iterator[Path]:
+    """Those of a LeRobot data set that `read_lerobot` passes over."""
+    for file in _data_files(path):
+        try:
+            _without_pictures(file)
+        except (pa.ArrowException, OSError):
+            yield file
+
+
+def _data_files(path: Path) -> list[Path]:
+    return sorted((path / "data").rglob("*.parquet"), key=natural_order)
 
 
 def _without_pictures(path: Path) -> pa.Table:
@@ -130,11 +151,15 @@ def _attributes(holder: Any) -> dict[str, Any]:
 
 def _add_datasets(log: Log, group: Any) -> None:
     """Time is the axis whose length most datasets share, so arrays of shape (channel, time) are read too."""
-    found: dict[str, Any] = {}
+    found, lone = dict[str, Any](), dict[str, Any]()
 
     def consider(name: str, item: Any) -> None:
-        is_plain = isinstance(item, h5py.Dataset) and item.dtype.kind in "fiub" and item.ndim in (1, 2)
-        if is_plain and item.size and not (item.external or item.is_virtual) and item.nbytes <= MAX_DATASET_BYTES:
+        if not isinstance(item, h5py.Dataset) or item.external or item.is_virtual or item.nbytes > MAX_DATASET_BYTES:
+            return
+        is_text, is_numbers = h5py.check_string_dtype(item.dtype), item.dtype.kind in "fiub"
+        if item.size == 1 and (is_text or is_numbers) and _LABEL.search(name):
+            lone[name] = np.ravel((item.asstr(errors="replace") if is_text else item)[()]).tolist()[0]
+        elif is_numbers and item.size and item.ndim in (1, 2):
             found[name] = item
 
     group.visititems(consider)
@@ -146,6 +171,10 @@ def _add_datasets(log: Log, group: Any) -> None:
             values = item[()].reshape(count, -1) if item.shape[0] == count else item[()].T
             is_huge = values.dtype.kind in "iu" and values.max() > 2**53
             channels.append(Channel(name, stream, values.astype(np.int64 if is_huge else float)))
+    # A label that is given once holds for every row.
+    for name, value in lone.items():
+        values = np.full(count, value, object) if isinstance(value, str) else np.full((count, 1), float(value))
+        channels.append(Channel(name, stream, values))
     log.add(stream, channels)
     if others := [name for name, item in found.items() if count not in item.shape]:
         log.notes.append(f"Left out, for having other rows than the rest: {', '.join(others[:8])}.")

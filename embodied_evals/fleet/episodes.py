@@ -29,6 +29,7 @@ MOST_SAMPLES = 300_000
 _MOST_EVENTS, _LONGEST_TEXT = 10_000, 2000
 _STEADY, _SUBSCRIBING = 5, 1.0
 """So many samples show that a log was being recorded. A recorder may take so many seconds to find its topics."""
+_EVER = 1e12
 _FLAG_KINDS = {"stops": "stop", "takeovers": "takeover", "lost_grips": "lost_grip"}
 
 Rows = slice | np.ndarray
@@ -65,7 +66,7 @@ class Cutter:
         """`name` is the log's."""
         pieces = self._pieces()
         for number, piece in enumerate(pieces, first_number):
-            yield self._episode(piece, name, number, piece is pieces[-1])
+            yield self._episode(piece, name, number, piece is pieces[0 if self._reading.is_newest_first else -1])
 
     def _pieces(self) -> list[_Piece]:
         times, cuts = self._times, self._mapping.episodes
@@ -160,7 +161,7 @@ class Cutter:
                 rows = rows[~np.isnan(np.hstack([each[piece.whole][rows] for each in joints])).all(1)]
             yield from np.unique(_filled(times)[rows] - piece.start).tolist()[:_MOST_EVENTS]
 
-    def _episode(self, piece: _Piece, name: str, number: int, is_last: bool) -> Episode:
+    def _episode(self, piece: _Piece, name: str, number: int, ends_file: bool) -> Episode:
         reading, log, task = self._reading, self._log, self._task
         arrays = self._joints(piece)
         time, step = arrays["time"], self._step if len(arrays["time"]) < 16 else usual_step(arrays["time"])
@@ -175,6 +176,7 @@ class Cutter:
             side = f"{'before' if at < time[-1] else 'after'} the samples of {self._main.name or 'the joints'}"
             blind.append((at, f"the log runs for {seconds:.3g} s {side}"))
         events = [event._replace(time=float(np.clip(event.time, 0, time[-1]))) for event in events]
+        early, late = (_SUBSCRIBING, self._longest) if self._mapping.episodes.gap else (_EVER, _EVER)
         self._check_one_robot(piece)
         texts = {key: self._text(key, piece) for key in ("instruction", "robot_id", "policy")}
         values = {"log": name, "episode": float(number)} | {
@@ -182,7 +184,7 @@ class Cutter:
         }
         column = self._mapping.episodes.column
         label = f"{column.strip()} {self._text_of(log.one(column, column), piece)}" if column else log.part
-        is_cut, outcome = is_last and bool(log.cut_off), self._outcome_of(piece)
+        is_cut, outcome = ends_file and bool(log.cut_off), self._outcome_of(piece)
         # The last word of a label that was cut off is not known.
         outcome = None if is_cut and outcome and self._outcome else outcome
         flagged = [event.kind for event in events if event.kind in _FLAG_KINDS.values()]
@@ -214,7 +216,11 @@ class Cutter:
                 "has_model": self._has_model,
                 "outcome": outcome,
                 "blind": blind,
-                "until": min(piece.before - piece.start, float(time[-1]) + self._longest),
+                "since": max(piece.after - piece.start, float(time[0]) - early),
+                "until": min(
+                    np.inf if self._main.logged is None else piece.before - piece.start, float(time[-1]) + late
+                ),
+                "apart": reading.apart,
                 "action": self._mapping.commands and self._mapping.commands.action,
                 "commands_are_joints": reading.commands_are_joints,
                 "channels": places,

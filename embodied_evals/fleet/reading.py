@@ -65,6 +65,8 @@ class Reading:
         """By their path in an episode, at the rows of `main`."""
         self.in_joints: dict[str, Stored] = {}
         """The channels that `joints` holds unchanged, and that need not be stored again."""
+        self.apart: list[tuple[str, int, str, int, float, float]] = []
+        """Joints that another stream has at its own times: path, joint's index, channel, column, scale and offset."""
         self.static: list[str] = []
         """The poses that were given once and for all."""
         self.units, self.is_approximate, self.commands_are_joints = "", False, False
@@ -73,6 +75,11 @@ class Reading:
         self._check_flags()
         self.main = self._main()
         self.clock = self._clock()
+        steps = np.diff(self.clock.seconds(self.main)) if self.main.logged is None else np.zeros(0)
+        self.is_newest_first = bool((steps < 0).sum() > (steps > 0).sum())
+        if self.is_newest_first:
+            log.channels = {name: replace(each, values=each.values[::-1]) for name, each in log.channels.items()}
+            self.channels, self.clock = {name: log.channels[name] for name in self.channels}, self._clock()
         self._read_joints(mapping.joints)
         self._read_poses()
         self._read_others()
@@ -178,9 +185,9 @@ class Reading:
                     )
                     continue
                 labels = _labels(first)
-            self.joints[_PATHS[key]] = values = self._converted(
-                own.values, [_labels(first).index(each) for each in labels], key
-            )
+            indices = [_labels(first).index(each) for each in labels]
+            self.joints[_PATHS[key]] = values = self._converted(own.values, indices, key)
+            self._keep_apart(key, channels, scales, indices)
             if values is logged and all(each.stream is self.main for each in channels):
                 firsts = itertools.accumulate((len(each.columns) for each in channels), initial=0)
                 for channel, column in zip(channels, firsts, strict=False):
@@ -195,6 +202,21 @@ class Reading:
             absent := [j for robot in matcher.stage.layout.robots for j in robot.arm.names if j not in matched]
         ):
             log.notes.append(f"It lacks the robot's {', '.join(absent)}.")
+
+    def _keep_apart(self, key: str, channels: Sequence[Channel], scales: Sequence[Any], indices: list[int]) -> None:
+        """`joints` has them only at the rows of `main`, which would hide what happens in between."""
+        joints = {each.place: (index, each) for index, each in enumerate(self._columns.values())}
+        places, seconds = iter(indices), self.clock.seconds
+        for channel, unit in zip(channels, scales, strict=True):
+            is_apart = channel.stream is not self.main and not np.array_equal(
+                seconds(channel.stream), seconds(self.main)
+            )
+            for column, place in enumerate(itertools.islice(places, len(channel.columns))):
+                if is_apart and place in joints:
+                    index, own = joints[place]
+                    scale, offset = unit * (1.0 if key == "effort" else own.scale), own.offset * (key == "position")
+                    self.channels[channel.name] = channel
+                    self.apart.append((_PATHS[key], index, channel.name, column, float(scale), float(offset)))
 
     def _largest_bounded(self) -> float:
         if not self._matcher or (values := self.joints.get(_PATHS["position"])) is None:

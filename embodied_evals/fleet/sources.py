@@ -32,6 +32,12 @@ def find_logs(paths: Iterable[Path]) -> dict[Path, str]:
             found |= {log: log.relative_to(path).as_posix() for log in _within(path)}
         else:
             found[path] = path.resolve().name
+    for path, name in list(found.items()):
+        if _reader(path) == "datasets:read_lerobot":
+            from embodied_evals.fleet.datasets import damaged_files
+
+            # Each is a log of its own, so that it is reported as unreadable while the rest import.
+            found |= {file: f"{name}/{file.relative_to(path).as_posix()}" for file in damaged_files(path)}
     return found
 
 

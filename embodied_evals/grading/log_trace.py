@@ -27,6 +27,10 @@ _OF_POINTS = (*_OF_ORIGINS, "tilt", "upright")
 _SIZES = ("size", "scale", "radius", "height", "length")
 _STILL = 0.01
 _JITTER, _SMOOTHED = 0.2, 5
+_SAME_TIME = 1e-7
+_POSITION, _SPEED, _TORQUE = "robot/joint_pos", "robot/joint_vel", "robot/joint_torque"
+_BLOCK, _LEEWAY, _PLAY = 8, 1.2, 0.005
+"""Over so many steps, a joint may go so many times as far as its logged speed allows, and so many radians more."""
 
 Blindness = tuple[np.ndarray | None, str]
 """The samples at which evidence is missing (None for all), and why."""
@@ -53,6 +57,34 @@ def _fixed_pose(streams: Streams, name: str) -> np.ndarray | None:
     return np.concatenate([np.median(part, axis=0) for part in parts]) if is_still else None
 
 
+def _is_jittery(steps: np.ndarray, step: float) -> bool:
+    return len(steps) > _SMOOTHED and bool(np.quantile(steps, 0.02) < (1 - _JITTER) * step)
+
+
+def _rate(change: np.ndarray, steps: np.ndarray, width: int) -> np.ndarray:
+    if width > 1:
+        change, steps = (np.convolve(each, np.ones(width), "same") for each in (change, steps))
+    return change / steps
+
+
+def _outrun(times: np.ndarray, angles: np.ndarray, speeds: np.ndarray, step: float, turns: bool) -> np.ndarray:
+    """The samples around which a joint plainly moves faster than its logged speed.
+
+    Short blocks find a jump, and long ones a slow drift. The blocks on either side count, as a filtered speed lags.
+    """
+    found, peaks = np.zeros(len(times), dtype=bool), np.abs(speeds)
+    for width in (_BLOCK, _BLOCK**2, _BLOCK**3):
+        peaks = np.fmax.reduceat(peaks, np.arange(0, len(peaks), _BLOCK))
+        near = np.fmax.reduce([np.append(peaks[0], peaks[:-1]), peaks, np.append(peaks[1:], peaks[-1])])
+        edges = np.append(np.arange(0, len(times), width), len(times) - 1)
+        moved = np.diff(angles[edges])
+        moved = moved - turns * 2 * np.pi * np.round(moved / (2 * np.pi))
+        if (is_far := np.abs(moved) > _LEEWAY * near * (np.diff(times[edges]) + 2 * step) + _PLAY).any():
+            found |= np.repeat(is_far, width)[: len(times)]
+    # A step's speed is given at its end.
+    return found | np.append(False, found[:-1])
+
+
 class LogTrace(Trace):
     """Its samples are the joints' own, those of the objects and channels that the rules read, and two in each gap.
 
@@ -66,6 +98,7 @@ class LogTrace(Trace):
         self._even = evened(self._own, self._step)
         self._longest = longest_step(self._step, self._log["max_gap"])
         self._gaps = np.flatnonzero(np.diff(self._even) > self._longest)
+        self._apart = dict(self._joints_apart())
         self._lay_out_samples()
         self._joints = self._joint_table()
         self.blind: Any
@@ -94,10 +127,7 @@ class LogTrace(Trace):
 
     def rate(self, change: np.ndarray) -> np.ndarray:
         """Where the clock jitters, over a few steps, lest the jitter be taken for speed."""
-        steps = self._steps
-        if self._is_jittery:
-            change, steps = (np.convolve(each, np.ones(_SMOOTHED), "same") for each in (change, steps))
-        return change / steps
+        return _rate(change, self._steps, self._smoothing)
 
     def position(self, thing: Thing) -> np.ndarray:
         return super().position(thing) if self._log["has_model"] else self._logged(thing, "pos")
@@ -128,6 +158,8 @@ class LogTrace(Trace):
             yield where, blind[0][1]
 
     def _unseen(self, call: Call) -> Iterator[Blindness]:
+        if call.name == "signal":
+            yield from self._silence(str(call.arguments[0]))
         if call.name in _OF_CONTACTS:
             yield None, f"{call} needs contacts, and a log has none"
         if call.name not in BUILT_IN and call.things == []:
@@ -156,6 +188,19 @@ class LogTrace(Trace):
                 when = "" if self.blind[rows[0]].all() else f" at {since:.3f} s"
                 yield None if blind.all() else blind, f"the log lacks {lacks}{when}"
 
+    def _silence(self, name: str) -> Iterator[Blindness]:
+        try:
+            is_silent, (times, values) = np.isnan(self.channel(name)), self._streams.signal(name)
+        except (MissingEvidence, LookupError):
+            return
+        if is_silent.any():
+            times = times[~np.isnan(values)]
+            at = np.searchsorted(times, self.time[is_silent.argmax()])
+            sides = [f" after {time:.3f} s" for time in times[:at][-1:]] + [
+                f" before {t:.3f} s" for t in times[at:][:1]
+            ]
+            yield is_silent, f"{name} has no samples{' and'.join(sides)}"
+
     def _doubt(self, thing: Thing, is_point: bool) -> str:
         """Why the scene file cannot stand in for what the log leaves out."""
         varied = {
@@ -172,29 +217,40 @@ class LogTrace(Trace):
     def _lay_out_samples(self) -> None:
         own, task = self._own, self._world.stage.task
         wanted = [call.arguments[0] for rule in task.rules for call in calls(rule.formula) if call.name == "signal"]
-        others = [self._drawn_in(self._streams.times_of(split_channel(str(name))[0])) for name in wanted]
+        others = [self._drawn_in(self._streams.times_of(split_channel(str(name))[0]), own) for name in wanted]
         others += [self._streams.times_of(f"{name}_pos") for name in self._world.stage.layout.loose]
+        for times in {id(times): times for times, _ in self._apart.values()}.values():
+            others += [np.interp(each, self._even, own) for each in (times, self._drawn_in(times, self._even))]
         start, length = own[self._gaps], np.diff(own)[self._gaps]
         added = np.concatenate([start + 0.01 * length, start + 0.99 * length, *others])
         added = added[(added > own[0]) & (added < own[-1])] if len(added) else added
         before = np.searchsorted(own, added := np.unique(added), "right") - 1
-        is_new = np.minimum(added - own[before], own[np.minimum(before + 1, len(own) - 1)] - added) > 1e-7
+        is_new = np.minimum(added - own[before], own[np.minimum(before + 1, len(own) - 1)] - added) > _SAME_TIME
         added, before = added[is_new], before[is_new]
         self._added = before, (added - own[before]) / (own[before + 1] - own[before])
         self.time = np.insert(own, before + 1, added) if len(added) else own
         self.in_gap = np.insert(np.zeros(len(own), dtype=bool), before + 1, np.isin(before, self._gaps))
-        self._steps = np.diff(self._spread(self._even[:, None])[0])
+        self._even_time = self._spread(self._even[:, None])[0]
+        self._steps = np.diff(self._even_time)
         self.durations = np.diff(self.time, append=self.time[-1] + self._step)
 
-    def _drawn_in(self, times: np.ndarray) -> np.ndarray:
-        """A channel's times, with those just after the joints' last sample drawn into their last step, to be seen."""
-        own = self._own
-        last = np.searchsorted(times, self._log.get("until", own[-1]) - 1e-9) - 1
-        if len(own) < 2 or last < 0 or times[last] <= own[-1] + 1e-7:
+    def _drawn_in(self, times: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """A channel's times, with those outside `own` drawn into its first and last step, to be seen."""
+        if len(own) < 2 or not len(times):
             return times
-        times, tail = times.copy(), slice(np.searchsorted(times, own[-2]), last + 1)
-        times[tail] = np.interp(times[tail], (own[-2], times[last]), own[-2:])
-        return times
+        bounds = self._log.get("since", own[0]), self._log.get("until", own[-1])
+        first, stop = np.searchsorted(times, np.subtract(bounds, 1e-9))
+        times, step = times.copy(), min(self._step, (own[-1] - own[0]) / 2)
+        if first < stop and times[first] < own[0] - _SAME_TIME:
+            head = slice(first, np.searchsorted(times, own[0] + step))
+            times[head] = np.interp(times[head], (times[first], own[0] + step), (own[0], own[0] + step))
+            times[:first] = np.minimum(times[:first], own[0] - step)
+        if first < stop and times[stop - 1] > own[-1] + _SAME_TIME:
+            tail = slice(np.searchsorted(times, own[-1] - step), stop)
+            times[tail] = np.interp(times[tail], (own[-1] - step, times[stop - 1]), (own[-1] - step, own[-1]))
+        # One that comes a rounding error after a sample of the joints gets no sample of its own.
+        nearest = own[(np.searchsorted(own, times + _SAME_TIME, "right") - 1).clip(0)]
+        return np.where(np.abs(times - nearest) <= _SAME_TIME, nearest, times)
 
     def _spread(self, values: np.ndarray) -> np.ndarray:
         """Values at the joints' own samples, shape (n, k), at all samples, shape (k, N)."""
@@ -205,24 +261,68 @@ class LogTrace(Trace):
         return np.ascontiguousarray(values.T)
 
     @cached_property
-    def _is_jittery(self) -> bool:
-        steps = np.diff(self._even)
-        return len(steps) > _SMOOTHED and np.quantile(steps, 0.02) < (1 - _JITTER) * self._step
+    def _smoothing(self) -> int:
+        """How many samples a rate is taken over."""
+        is_jittery = _is_jittery(np.diff(self._even), self._step)
+        return _SMOOTHED * len(self._steps) // (len(self._own) - 1) if is_jittery else 1
+
+    def _joints_apart(self) -> Iterator[tuple[tuple[str, int], tuple[np.ndarray, np.ndarray]]]:
+        """By path and row, the times and values of joints that have another publisher than the main one."""
+        clocks: dict[str, np.ndarray] = {}
+        for path, row, name, column, scale, offset in self._log.get("apart", ()):
+            if name in self._streams.channels:
+                times, values = self._streams.read(name)
+                if (key := self._streams.channels[name].time) not in clocks:
+                    clocks[key] = evened(times, usual_step(times))
+                values = np.where(np.isinf(values[:, column]), np.nan, values[:, column])
+                yield (path, row), (clocks[key], values * scale + offset)
+
+    def _placed(self, times: np.ndarray, values: np.ndarray, draw_in: bool = True) -> np.ndarray:
+        """One joint's values at all samples."""
+        if times is self._even:
+            return self._spread(values[:, None])[0]
+        longest = longest_step(min(usual_step(times), 1.0), self._log["max_gap"])
+        times = self._drawn_in(times, self._even) if draw_in else times
+        return resample(times, values[:, None], self._even_time, longest)[:, 0]
+
+    def _joint_rows(self, path: str) -> np.ndarray:
+        if path not in (arrays := self._episode.arrays):
+            return np.broadcast_to(np.nan, (arrays[_POSITION].shape[1], len(self.time)))
+        rows = self._spread(arrays[path])
+        if apart := {row: each for (own, row), each in self._apart.items() if own == path}:
+            rows = rows.copy()
+            for row, (times, values) in apart.items():
+                # Positions that were drawn in would look like speed.
+                rows[row] = self._placed(times, values, draw_in=path != _POSITION)
+        return rows
+
+    def _speed(self, row: int, logged: np.ndarray) -> np.ndarray:
+        """From the positions, where the log has no speed, only zeros, or one that they belie."""
+        own = self._even, self._episode.arrays[_POSITION][:, row]
+        (times, angles), turns = self._apart.get((_POSITION, row), own), self._log["units"] != "raw"
+        if len(times) < 2:
+            return logged
+        step = self._step if times is self._even else usual_step(times)
+        if is_measured := (np.abs(logged) > 0).any():
+            is_same = times is self._even and len(logged) == len(times)
+            doubted = _outrun(
+                times, angles, logged if is_same else np.interp(times, self._even_time, logged), step, turns
+            )
+            if not doubted.any():
+                return logged
+        change, steps = np.diff(angles), np.diff(times)
+        change -= (turns & (np.abs(change) >= 6)) * 2 * np.pi * np.round(change / (2 * np.pi))
+        rates = _rate(change, steps, _SMOOTHED if _is_jittery(steps, step) else 1)
+        rates = np.append(rates[:1], rates)
+        if not is_measured:
+            return self._placed(times, rates)
+        rates = self._placed(times, np.where(doubted, rates, 0.0))
+        return np.where(np.abs(rates) > np.abs(logged), rates, logged)
 
     def _joint_table(self) -> JointTable:
-        arrays = self._episode.arrays
-        position = self._spread(arrays["robot/joint_pos"])
-        speed, torque = (
-            self._spread(arrays[path]) if path in arrays else np.broadcast_to(np.nan, position.shape)
-            for path in ("robot/joint_vel", "robot/joint_torque")
-        )
-        # Drivers that measure no speed or torque often send zeros.
-        if len(unmeasured := np.flatnonzero(~(np.abs(speed) > 0).any(1))) and len(self.time) > 1:
-            speed = speed.copy()
-            for row in unmeasured:
-                angles = position[row] if self._log["units"] == "raw" else np.unwrap(position[row], discont=6)
-                rates = self.rate(np.diff(angles))
-                speed[row] = np.append(rates[:1], rates)
+        position, speed, torque = map(self._joint_rows, (_POSITION, _SPEED, _TORQUE))
+        speed = np.reshape([self._speed(*each) for each in enumerate(speed)], speed.shape)
+        # Drivers that measure no torque often send zeros.
         if not (is_measured := (np.abs(torque) > 0).any(1)).any():
             torque = np.broadcast_to(np.nan, position.shape)
         elif not is_measured.all():
@@ -283,7 +383,7 @@ class LogTrace(Trace):
             raise MissingEvidence(error.args[0]) from None
         if np.array_equal(times, self._own):
             return np.insert(values, self._added[0] + 1, values[self._added[0]])
-        step, times = usual_step(times) if len(times) > 2 else self._step, self._drawn_in(times)
+        step, times = usual_step(times) if len(times) > 2 else self._step, self._drawn_in(times, self._own)
         longest = longest_step(step, self._log["max_gap"])
         if self._streams.is_state(name):
             latest = resample(times, values[:, None], self.time, np.inf, hold=True)[:, 0]
