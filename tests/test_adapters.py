@@ -3,6 +3,7 @@
 import shutil
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import mujoco
 import numpy as np
@@ -12,7 +13,7 @@ from helpers import ROOT, SHARED, STILL, command, hashes, needs_gl, task_file, w
 
 import embodied_evals as ee
 from embodied_evals.policies.loading import PolicySource
-from embodied_evals.rollout.crew import Inline
+from embodied_evals.rollout.crew import CannotTravel, Crew
 
 VARY = {"spot.y": {"grid": [-0.1, 0, 0.1]}}
 HOME = np.radians([0, -45, 0, -135, 0, 90, 45])
@@ -21,7 +22,7 @@ HOME = np.radians([0, -45, 0, -135, 0, 90, 45])
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     """`run` starts no worker here. Tests that use the command still do."""
-    monkeypatch.setattr("embodied_evals.rollout.run._hire", lambda job, *_: Inline(job))
+    monkeypatch.setattr(Crew, "__init__", Mock(side_effect=CannotTravel))
 
 
 def task(**settings):

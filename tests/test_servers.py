@@ -5,6 +5,7 @@ import importlib.util
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ import embodied_evals as ee
 from embodied_evals.policies import chat
 from embodied_evals.policies.clock import Lost
 from embodied_evals.policies.servers import OpenPi
-from embodied_evals.rollout.crew import Inline
+from embodied_evals.rollout.crew import CannotTravel, Crew
 
 OPENPI = "openpi-client==0.1.2"
 KEY = "made-up-key-for-tests"
@@ -38,7 +39,7 @@ def codec(request, worker_id):
 @pytest.fixture(autouse=True)
 def quick_and_keyless(monkeypatch):
     """`run` starts no worker here. Tests that use the command still do."""
-    monkeypatch.setattr("embodied_evals.rollout.run._hire", lambda job, *_: Inline(job))
+    monkeypatch.setattr(Crew, "__init__", Mock(side_effect=CannotTravel))
     for name in ("OPENAI_API_KEY", "OPENPI_API_KEY"):
         monkeypatch.delenv(name, raising=False)
 
