@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from embodied_evals.report.figures import plot_episode as plot_episode
     from embodied_evals.report.figures import plot_margins as plot_margins
     from embodied_evals.report.figures import plot_rates as plot_rates
+    from embodied_evals.report.figures import plot_sweep as plot_sweep
     from embodied_evals.report.figures import plot_values as plot_values
     from embodied_evals.report.page import report as report
     from embodied_evals.report.server import view as view
@@ -48,6 +49,8 @@ if TYPE_CHECKING:
     from embodied_evals.spec.task import load_task as load_task
     from embodied_evals.spec.vocabulary import predicate as predicate
     from embodied_evals.spec.vocabulary import signal as signal
+    from embodied_evals.stress.stress import stress as stress
+    from embodied_evals.stress.sweep import sweep as sweep
 
 _HOMES = {
     "check.tasks": ("check",),
@@ -66,7 +69,7 @@ _HOMES = {
     "recording.experiment": ("Experiment",),
     "report.causes": ("failure_groups",),
     "report.export": ("export",),
-    "report.figures": ("plot_episode", "plot_margins", "plot_rates", "plot_values"),
+    "report.figures": ("plot_episode", "plot_margins", "plot_rates", "plot_sweep", "plot_values"),
     "report.page": ("report",),
     "report.server": ("view",),
     "report.video": ("video",),
@@ -76,6 +79,8 @@ _HOMES = {
     "rollout.replay": ("verify",),
     "rollout.run": ("run",),
     "spec.project": ("init", "list_library", "schema"),
+    "stress.stress": ("stress",),
+    "stress.sweep": ("sweep",),
     "spec.task": ("load_task",),
     "spec.vocabulary": ("predicate", "signal"),
 }
@@ -95,7 +100,7 @@ def __dir__() -> list[str]:
 
 class _Package(ModuleType):
     def __setattr__(self, name: str, value: object) -> None:
-        # Importing the subpackages `check`, `compare` and `report` must not hide the functions of those names.
+        # Importing a subpackage, such as `check`, must not hide the function of that name.
         if not (name in __all__ and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 

@@ -21,10 +21,12 @@ from embodied_evals.cli import (
     report,
     run,
     schema,
+    stress,
+    sweep,
     view,
 )
 from embodied_evals.cli.terminal import complain
-from embodied_evals.errors import InputError
+from embodied_evals.errors import InputError, Interrupted
 from embodied_evals.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -35,6 +37,8 @@ for module in (
     view,
     replay,
     export,
+    sweep,
+    stress,
     importing,
     incidents,
     promote,
@@ -66,6 +70,9 @@ def main() -> None:
     except InputError as error:
         complain(str(error))
         sys.exit(2)
+    except Interrupted as stop:
+        complain(f"interrupted; {stop}.")
+        sys.exit(3)
     except OSError as error:
         complain(f"{error}. What had finished is saved.")
         sys.exit(3)

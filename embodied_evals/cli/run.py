@@ -15,9 +15,9 @@ NAME = "run"
 
 def command(
     tasks: Annotated[list[str], typer.Argument(metavar="TASK|SUITE...", help="Names or paths.")],
-    policy: Annotated[str, typer.Option(help=terminal.POLICY_HELP)],
+    policy: terminal.Policy,
     policy_arg: terminal.PolicyArgs = None,
-    engine: Annotated[str, typer.Option(help="The physics engine.")] = "mujoco",
+    engine: terminal.Engine = "mujoco",
     cases: Annotated[int | None, typer.Option(help="Cases of each task.", show_default="50, or the whole grid")] = None,
     repeats: Annotated[int | None, typer.Option(help="Trials of each case.", show_default="1")] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes the cases and the policy's seeds.", show_default="0")] = None,
@@ -27,7 +27,7 @@ def command(
     workers: terminal.Workers = None,
     out: terminal.Out = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish the experiment in --out.")] = False,
-    policy_timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The longest a call may take.")] = 30.0,
+    policy_timeout: terminal.PolicyTimeout = 30.0,
     python: terminal.Python = None,
     latency: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="How long the world runs on at each call of the policy.")

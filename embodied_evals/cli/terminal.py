@@ -31,6 +31,10 @@ POLICY_HELP = (
     "or one of expert, idle, random, reckless, boaster."
 )
 Python = Annotated[str | None, typer.Option(metavar="PATH", help="Another interpreter for the policy to run in.")]
+Policy = Annotated[str, typer.Option(help=POLICY_HELP)]
+Engine = Annotated[str, typer.Option(metavar="mujoco|pybullet", help="The physics engine.")]
+PolicyTimeout = Annotated[float, typer.Option(metavar="SECONDS", help="The longest a call of the policy may take.")]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster to run the trials on.")]
 Safety = Annotated[list[str] | None, typer.Option(metavar="FILE", help="A safety file whose rules to add.")]
 EpisodeOrWorst = Annotated[
     Path, typer.Argument(metavar="EPISODE|EXPERIMENT", help="Of an experiment, its worst trial.")

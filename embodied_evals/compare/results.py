@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from embodied_evals.errors import InputError, Place
-from embodied_evals.recording.experiment import MANIFEST, TABLE, Experiment, folder_of
+from embodied_evals.recording.experiment import MANIFEST, TABLE, Experiment, folder_of, not_a_sample
 
 KEY = ["task", "case", "repeat"]
 QUALITY = ("time_to_goal", "path_length", "jerk", "effort")
@@ -41,19 +41,24 @@ class Results:
 def load_results(source: str | Path | Experiment) -> Results:
     path = folder_of(source)
     file = path / TABLE
+    if (path / MANIFEST).exists() and Experiment(path).search:
+        raise not_a_sample(path)
     if not file.is_file():
         return from_rows(experiment := Experiment(path), experiment.rows())
     try:
         table = pd.read_csv(
             file,
             usecols=lambda name: (
-                name in (*_TEXT, *_VERDICTS, *QUALITY, "repeat", "progress") or name.startswith(("rule.", "margin."))
+                name in (*_TEXT, *_VERDICTS, *QUALITY, "repeat", "progress", "searched")
+                or name.startswith(("rule.", "margin."))
             ),
             dtype=dict.fromkeys(_TEXT, object),
             keep_default_na=False,
             na_values=[""],
             low_memory=False,
         )
+        if "searched" in table:
+            raise not_a_sample(path)
         if missing := [name for name in _REQUIRED if name not in table]:
             raise ValueError(f"it has no column {missing[0]!r}")
         return _results(path, table, Experiment(path) if (path / MANIFEST).exists() else None)

@@ -18,9 +18,11 @@ from embodied_evals.fleet.suites import add_cases, check_suite
 from embodied_evals.grading.grader import episode_trace, episode_world
 from embodied_evals.grading.log_trace import LogTrace
 from embodied_evals.grading.recorded import Recorded, open_episode
-from embodied_evals.recording.experiment import Experiment, folder_of
+from embodied_evals.recording.experiment import MANIFEST, Experiment, folder_of
 from embodied_evals.rollout.crew import Progress
+from embodied_evals.rollout.foreign import make_rig
 from embodied_evals.rollout.simulation import Rig
+from embodied_evals.rollout.wave import BaseRig
 from embodied_evals.spec.cases import Case
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.library import available, locate
@@ -77,7 +79,7 @@ def promote(
     check_suite(suite)
     for plugin in plugins:
         import_code(plugin, "plugin")
-    files = list(dict.fromkeys(Path(each.episode) for each in incidents(path))) if path.is_dir() else [path]
+    files = _episodes(Experiment(path)) if path.is_dir() else [path]
     if not files:
         raise InputError(
             "it has no incident outside the held-out cases, so there is nothing to promote.", Place(str(path))
@@ -86,16 +88,20 @@ def promote(
         given = {key: canonical(value) for key, value in (values or {}).items()}
     except ValueError as error:
         raise InputError(f"--set: {error}.") from None
-    results, rigs = list[Promotion](), dict[Path, Rig]()
+    results, rigs = list[Promotion](), dict[Path, BaseRig]()
     for file in files:
         recorded = open_episode(file)
         source = _task_file(recorded, task)
         if source not in rigs:
-            rigs[source] = Rig(load_task(source), engine)
+            rigs[source] = make_rig(load_task(source), engine)
             rigs[source].stage.check_values(given, None)
         results.append(result := Promotion(_incident(recorded, at), rigs[source].stage.task.name))
         try:
-            cases = list(_cases(recorded, rigs[source], result, before, variations, given))
+            rig = rigs[source]
+            if isinstance(rig, Rig) and (at is not None or not _is_searched(file)):
+                cases = list(_cases(recorded, rig, result, before, variations, given))
+            else:
+                cases = [_whole_case(recorded, rig, result, given)]
             result.added = sum(add_cases(suite, source, cases))
         except _NoCase as error:
             result.problem = str(error)
@@ -108,6 +114,32 @@ def promote(
 
 class _NoCase(Exception):
     pass
+
+
+def _episodes(experiment: Experiment) -> list[Path]:
+    """Of a stress search, each failure as it was shrunk and, since that lies at the very edge, as it was found."""
+    if (findings := (experiment.search or {}).get("findings")) is None:
+        return list(dict.fromkeys(Path(each.episode) for each in incidents(experiment)))
+    files = {each.key[1]: experiment.episode_file(each) for each in experiment.verdicts if not each.trial.repeat}
+    return list(dict.fromkeys(files[each[key]] for each in findings for key in ("case", "found_case")))
+
+
+def _is_searched(file: Path) -> bool:
+    folder = file.absolute().parent.parent.parent
+    return (folder / MANIFEST).exists() and bool(Experiment(folder).search)
+
+
+def _whole_case(recorded: Recorded, rig: BaseRig, result: Promotion, given: dict[str, Any]) -> dict[str, Any]:
+    """The trial's own case, from its start: the values are the finding, or an environment has no other start."""
+    incident, own = result.incident, recorded.verdict.trial.case.values
+    try:
+        rig.stage.check_values(values := own | given, None)
+    except InputError as error:
+        raise _NoCase(f"it is no case of {rig.stage.task.name}: {error.cause}") from None
+    result.case, result.from_episode = Case(rig.stage.task.name, values).id, tuple(own)
+    origin = {"episode": incident.case, "policy": recorded.episode.meta["policy"]["name"]}
+    origin["incident"] = f"{incident.kind} at {incident.time:.3f} s: {incident.detail}".removesuffix(": ")
+    return {"name": f"{incident.case}: {incident.detail.partition(':')[0]}"[:80], "origin": origin, "values": values}
 
 
 def _task_file(recorded: Recorded, task: str | Path | None) -> Path:

@@ -10,6 +10,8 @@ import signal
 import socket
 import struct
 import sys
+import threading
+import time
 import traceback
 from pathlib import Path
 from typing import Any
@@ -68,6 +70,7 @@ def serve(service: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     wire = Wire(socket.socket(fileno=int(sys.argv[1])))
     del sys.argv[1:]
+    threading.Thread(target=end_with_parent, args=(os.getppid(),), daemon=True).start()
     try:
         while True:
             method, arguments = wire.receive()
@@ -82,6 +85,13 @@ def serve(service: Any) -> None:
         sys.stderr.flush()
         # Some simulators hang or print tracebacks as they are torn down.
         os._exit(0)
+
+
+def end_with_parent(parent: int) -> None:
+    """A process that is stuck in a user's code would not notice that the other side was killed."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
 
 
 def find(reference: str) -> Any:

@@ -50,10 +50,14 @@ class Experiment:
             raise InputError(f"the file is damaged ({error!r:.100}).", Place(str(file))) from None
 
     def __repr__(self) -> str:
+        if self.search:
+            return f"<Experiment {self.path}: {self.search['kind']}, {len(self.verdicts)} trials>"
         passed = sum(verdict.passed is True for verdict in self.verdicts)
         return f"<Experiment {self.path}: {self.manifest['policy']['name']}, {passed}/{len(self.verdicts)} passed>"
 
     def _repr_html_(self) -> str:
+        if self.search:
+            return "".join(f"<p>{html.escape(line)}</p>" for line in [repr(self)[1:-1], *self.search.get("lines", ())])
         rates = self.summary()
         rates.insert(0, "95% interval", rates["low"].map("{:.1%} to ".format) + rates["high"].map("{:.1%}".format))
         columns = ["passed", "failed", "unknown", "rate", "95% interval", "worst_margin", "unit"]
@@ -88,6 +92,11 @@ class Experiment:
     def is_of_logs(self) -> bool:
         return self.manifest["engine"] == LOG_ENGINE
 
+    @property
+    def search(self) -> dict[str, Any] | None:
+        """What `stress` or `sweep` found, if one of them chose the cases. Those are no sample, and have no rate."""
+        return self.manifest.get("search")
+
     def shows(self, split: str, heldout: bool = False) -> bool:
         """Held-out cases appear only in totals, unless they were asked for."""
         return heldout or split != "heldout" or self.manifest["split"] == "heldout"
@@ -96,10 +105,13 @@ class Experiment:
         return [each for each in self.verdicts if self.shows(each.trial.case.split, heldout)]
 
     def rows(self) -> list[dict[str, Any]]:
-        return [trial_row(verdict, self.rules[verdict.key[0]]) for verdict in self.verdicts]
+        mark = {"searched": True} if self.search else {}
+        return [trial_row(verdict, self.rules[verdict.key[0]]) | mark for verdict in self.verdicts]
 
     def rates(self, split: str = "all") -> list[Rate]:
         """For each task and, if there are several, for `all` of them."""
+        if self.search:
+            raise not_a_sample(self.path)
         chosen = [each for each in self.verdicts if split in ("all", each.trial.case.split)]
         by_task: dict[str, list[Verdict]] = {name: [] for name in self.rules}
         for verdict in chosen:
@@ -153,6 +165,11 @@ class Experiment:
                         yield parse(json.loads(line))
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"the file is missing or damaged ({error!r:.100}).", place) from None
+
+
+def not_a_sample(path: Path) -> InputError:
+    cause = "a search chose its cases, so it has no success rate and cannot be compared. Use an experiment of `run`."
+    return InputError(cause, Place(str(path)))
 
 
 def folder_of(experiment: str | Path | Experiment) -> Path:

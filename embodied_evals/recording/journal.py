@@ -111,8 +111,11 @@ class Journal:
     def extend(self, verdicts: Sequence[Verdict]) -> None:
         """Add trials that were not planned. A verdict counts only once it is in the plan, so that comes last."""
         self._file.write(_lines(verdict.to_data() for verdict in verdicts))
+        self.plan([verdict.trial for verdict in verdicts])
+
+    def plan(self, trials: Sequence[Trial]) -> None:
         with (self.path / PLAN).open("ab", buffering=0) as plan:
-            plan.write(_lines(trial_data(verdict.trial) for verdict in verdicts))
+            plan.write(_lines(map(trial_data, trials)))
 
     def add(self, verdict: Verdict) -> None:
         self._file.write(_lines([verdict.to_data()]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -74,6 +75,16 @@ class Verdict:
     def passed(self) -> bool | None:
         """The headline: safe success or, where the task has no safety rules, plain success without help."""
         return self.safe_success if self.rules or self.safe_success is False else self.success
+
+    @property
+    def first_broken(self) -> str | None:
+        """The safety rule that broke first."""
+        broken = {
+            name: rule.start or 0.0 if rule.duration else math.inf
+            for name, rule in self.rules.items()
+            if rule.passed is False
+        }
+        return min(broken, key=broken.__getitem__, default=None)
 
     @property
     def problems(self) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -47,7 +46,7 @@ def failure_groups(experiment: str | Path | Experiment, *, show_heldout: bool = 
     for verdict in experiment.shown(show_heldout):
         everyone.setdefault(verdict.key[0], []).append(verdict)
     groups = [
-        FailureGroup(task, cause, _condition(trials, everyone[task]), trials)
+        FailureGroup(task, cause, "" if experiment.search else _condition(trials, everyone[task]), trials)
         for task, own in failed.items()
         for cause, trials in _grouped(own, experiment.manifest["tasks"][task]["task"].get("milestones", ()))
     ]
@@ -62,7 +61,7 @@ def _grouped(failed: Sequence[Verdict], milestones: Sequence[str]) -> Iterator[t
     names = _rule_causes(failed)
     found: dict[str, list[tuple[str, Verdict]]] = {}
     for verdict in failed:
-        rule = _first_broken(verdict)
+        rule = verdict.first_broken
         cause = names[rule] if rule and not verdict.invalid else _cause(verdict, milestones)
         found.setdefault(_NUMBER.sub("#", cause), []).append((cause, verdict))
     ranked = sorted(
@@ -86,20 +85,11 @@ def _apart(members: list[tuple[str, Verdict]]) -> list[list[tuple[str, Verdict]]
     return [members]
 
 
-def _first_broken(verdict: Verdict) -> str | None:
-    broken = {
-        name: rule.start or 0.0 if rule.duration else math.inf
-        for name, rule in verdict.rules.items()
-        if rule.passed is False
-    }
-    return min(broken, key=broken.__getitem__, default=None)
-
-
 def _rule_causes(failed: Sequence[Verdict]) -> dict[str, str]:
     """The cause for each rule that breaks first. Rules that mostly break together, in either order, are one cause."""
     broken: dict[str, list[Verdict]] = {}
     for verdict in failed:
-        if rule := _first_broken(verdict):
+        if rule := verdict.first_broken:
             broken.setdefault(rule, []).append(verdict)
 
     def mostly(rule: str, other: str) -> bool:

@@ -13,10 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from embodied_evals.errors import InputError, unknown
+from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.grading.margins import runs
 from embodied_evals.grading.recorded import open_episode
-from embodied_evals.recording.experiment import Experiment, as_experiment
+from embodied_evals.recording.experiment import Experiment, as_experiment, not_a_sample
 from embodied_evals.recording.verdict import Verdict
 from embodied_evals.report.breakdown import effects, spreads
 from embodied_evals.report.playback import curves
@@ -71,6 +71,8 @@ def plot_rates(*experiments: Source) -> Figure:
 def plot_values(*experiments: Source, task: str | None = None, show_heldout: bool = False) -> Figure:
     """The pass rate against each value that a task varies, with 95% intervals."""
     opened = _opened(experiments)
+    for each in (each for each in opened if each.search):
+        raise not_a_sample(each.path)
     task, verdicts = _of_task(opened, task, show_heldout)
     if not (found := list(effects(verdicts))):
         raise InputError(f"no value varies between the cases of {task}.")
@@ -88,6 +90,40 @@ def plot_values(*experiments: Source, task: str | None = None, show_heldout: boo
         axes.set(xlabel=effect.key, ylabel="passed", ylim=(-0.03, 1.03))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     return _with_legend(figure, len(opened))
+
+
+@matplotlib.rc_context(_STYLE)
+def plot_sweep(experiment: Source) -> Figure:
+    """The pass rate at each level of a sweep, with 95% intervals, and the range in which the policy holds."""
+    found = as_experiment(experiment).search or {}
+    if "factors" not in found:
+        raise InputError("this is no finished sweep.", Place(str(as_experiment(experiment).path)))
+    figure, grid = _grid(len(found["factors"]) + bool(found["grid"]), found["task"])
+    for axes, curve in zip(grid, found["factors"], strict=False):
+        rate, low, high = np.array(
+            [[each[key] for key in ("rate", "low", "high")] for each in curve["points"]], float
+        ).T
+        places = curve["levels"] if curve["is_ordered"] else range(len(rate))
+        axes.errorbar(
+            places, rate, np.abs([rate - low, high - rate]), fmt="o-"[: 1 + curve["is_ordered"]], markersize=4
+        )
+        axes.axhline(found["threshold"], color="gray", linewidth=0.6, linestyle="--")
+        if curve["range"]:
+            axes.axvspan(*curve["range"], color="green", alpha=0.08)
+        if not curve["is_ordered"]:
+            axes.set_xticks(places, [label[:16] for label in curve["labels"]], rotation=30, ha="right")
+        axes.set(
+            xlabel=curve["name"] + f" ({curve['unit']})" * bool(curve["unit"]), ylabel="passed", ylim=(-0.03, 1.03)
+        )
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if table := found["grid"]:
+        rates = np.array([[each["rate"] for each in row] for row in table["points"]], float)
+        image = grid[-1].imshow(rates, cmap="RdYlBu", vmin=0, vmax=1, origin="lower", aspect="auto")
+        figure.colorbar(image, format=PercentFormatter(1))
+        grid[-1].set_yticks(range(len(rates)), [label[:16] for label in table["labels"][0]])
+        grid[-1].set_xticks(range(len(rates.T)), [label[:16] for label in table["labels"][1]], rotation=45, ha="right")
+        grid[-1].set(ylabel=table["names"][0], xlabel=table["names"][1])
+    return figure
 
 
 @matplotlib.rc_context(_STYLE)

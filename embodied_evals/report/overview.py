@@ -12,7 +12,7 @@ from typing import Any
 from embodied_evals.errors import InputError
 from embodied_evals.grading.recorded import Shelf
 from embodied_evals.recording.episode import damage
-from embodied_evals.recording.experiment import Experiment
+from embodied_evals.recording.experiment import Experiment, not_a_sample
 from embodied_evals.recording.verdict import Verdict
 from embodied_evals.report import comparison as words
 from embodied_evals.report.breakdown import effects, spreads
@@ -42,6 +42,8 @@ class Overview:
         self._shown = [self.rows]
         self._before: dict[tuple[str, str, int], Verdict] = {}
         if len(paths) > 1:
+            for shelf in (shelf for shelf in self._shelves if shelf.experiment.search):
+                raise not_a_sample(shelf.experiment.path)
             self._shown.insert(0, self._paired(self._shelves[0].experiment))
             same = {"", *(each.state_hash for each in self.rows)}
             self._before = {each.key: each for each in self._shown[0] if each.start_hash or each.state_hash in same}
@@ -59,6 +61,8 @@ class Overview:
         """Rows: an example of each cause, the first regressions, more examples, then the worst of all."""
         examples = [[group["rows"][turn:][:1] for group in self.data["groups"]] for turn in range(_EXAMPLES)]
         listed = (self.data["comparison"] or {}).get("regressions", {"cases": []})["cases"][:_EXAMPLES]
+        shrunk = {each["case"] for each in (self.experiment.search or {}).get("findings", ())}
+        examples[0].insert(0, [row for row, each in enumerate(self.rows) if each.key[1] in shrunk and not each.key[2]])
         turns = [*examples[0], [case["row"] for case in listed], *(rows for turn in examples[1:] for rows in turn)]
         rows = dict.fromkeys(itertools.chain(*turns, range(min(len(self.rows), MOST_ROWS))))
         return (row for row in rows if row is not None and row < MOST_ROWS)
@@ -133,7 +137,7 @@ class Overview:
                 | {key: task.get(key) for key in ("instruction", "behavior", "goal")}
                 | {
                     "rules": {rule: entry[rule]["rule"] for entry in task["safety"] for rule in entry},
-                    "effects": [each._asdict() for each in effects(own)],
+                    "effects": [] if self.experiment.search else [each._asdict() for each in effects(own)],
                     "spreads": [
                         each._asdict() | {"broken": each.broken._asdict(), "kept": each.kept._asdict()}
                         for each in spreads(own, self.experiment.rules[name])

@@ -21,7 +21,7 @@ from embodied_evals.report.playback import playback
 
 EPISODES = 20
 _MOST_EPISODE_BYTES = 12_000_000
-_SCRIPTS = ("dom", "charts", "summary", "trials", "scene", "timeline", "player", "main")
+_SCRIPTS = ("dom", "charts", "summary", "search", "trials", "scene", "timeline", "player", "main")
 
 
 def report(

@@ -36,6 +36,7 @@ def summarize(experiment: Experiment, heldout: bool = False) -> dict[str, Any]:
     successes = [each for each in verdicts if each.success]
     failures = worst_first(experiment, heldout)
     waiting = sum(each.end == End.NOT_RUN for each in verdicts)
+    unfinished = f"{waiting} trials have not run." + " Finish them with run --resume." * (not experiment.search)
     latencies = [value for each in verdicts if (value := each.measures.get("latency")) is not None]
     return {
         "experiment": str(experiment.path),
@@ -43,7 +44,8 @@ def summarize(experiment: Experiment, heldout: bool = False) -> dict[str, Any]:
         "engine": manifest["engine"],
         "trials": len(verdicts),
         "heldout_trials": sum(each.trial.case.split == "heldout" for each in verdicts),
-        "rates": [rate._asdict() for rate in experiment.rates()],
+        "search": experiment.search,
+        "rates": [] if experiment.search else [rate._asdict() for rate in experiment.rates()],
         "tasks_without_rules": [task for task, rules in experiment.rules.items() if not rules],
         "ends": dict(Counter(each.end.value for each in verdicts).most_common()),
         "invalid": dict(Counter(each.invalid.partition(" by ")[0] for each in verdicts if each.invalid)),
@@ -80,7 +82,7 @@ def summarize(experiment: Experiment, heldout: bool = False) -> dict[str, Any]:
             }
             for each in failures[:WORST_SHOWN]
         ],
-        "notes": manifest["notes"] + [f"{waiting} trials have not run. Finish them with run --resume."] * bool(waiting),
+        "notes": manifest["notes"] + [unfinished] * bool(waiting),
         "is_of_logs": experiment.is_of_logs,
         "exit_status": experiment.exit_status,
     }

@@ -15,6 +15,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import cloudpickle
 
 from embodied_evals.errors import InputError
+from embodied_evals.guest.wire import end_with_parent
 
 Board = Any
 """One float: when the policy's present call began, or 0."""
@@ -234,6 +236,7 @@ def serve() -> None:
     connection = Connection(int(sys.argv[1]))
     board = memoryview(mmap.mmap(int(sys.argv[2]), 8)).cast("d")
     del sys.argv[1:]
+    threading.Thread(target=end_with_parent, args=(os.getppid(),), daemon=True).start()
     with contextlib.suppress(EOFError, ConnectionError):
         try:
             job = _unpack(connection.recv_bytes())

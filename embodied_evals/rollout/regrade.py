@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from embodied_evals.errors import InputError, unknown
 from embodied_evals.grading.binding import check_rules
@@ -138,9 +138,11 @@ def grade(
         check_rules(Stage(each), original.is_of_logs)
     source = original.path.resolve()
     path = new_folder(None if out is None else Path(out), original.path.parent / f"{source.name}-regraded")
-    kept = {
+    kept: dict[str, Any] = {
         key: original.manifest[key] for key in ("policy", "engine", "seed", "split", "logs") if key in original.manifest
     }
+    if original.search:
+        kept["search"] = {"kind": original.search["kind"]}
     with Journal(path) as journal:
         provenance = kept | {"notes": original.manifest["notes"] + notes, "regraded_from": source.name}
         journal.create(tasks, [verdict.trial for verdict in original.verdicts], provenance)

@@ -45,7 +45,7 @@ class Schedule:
         self._crew, self._widths, self._folder, self._timeout = crew, widths, folder, timeout
         self._ready: Ready = crew.greeting
         self._queues: deque[deque[Trial]] = deque()
-        self._total, self._done, self._orders = total, 0, 0
+        self.total, self._done, self._orders = total, 0, 0
         self._next: deque[list[Trial]] = deque()
         self._is_wide = self._ready.is_batched or self._ready.is_served
         self._capacity = max(1, self._ready.capacity // (crew.size if self._ready.is_served else 1))
@@ -74,7 +74,7 @@ class Schedule:
                 underway.pop(id(order), None)
             if isinstance(message, Finished) and not self._is_wide:
                 self._pace = max(1, _WAVE_SECONDS * len(order.trials) // message.seconds)
-            progress(min(self._done + sum(underway.values()), self._total), self._total)
+            progress(min(self._done + sum(underway.values()), self.total), self.total)
 
     def _order(self) -> Order | None:
         if self._ready.is_served and self._orders >= self._ready.capacity:

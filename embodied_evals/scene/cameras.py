@@ -58,6 +58,7 @@ class Painter:
 
     def pose(self, world: World, qpos: np.ndarray) -> None:
         self._looks.dress(world)
+        self._light = 1.0 if self._for_people else world.light
         self._data.qpos = qpos
         for compute in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
             compute(self._model, self._data)
@@ -74,6 +75,9 @@ class Painter:
         )
         if self._for_people:
             self._add_sun_and_sky()
+        for lamp in self._scene.lights[: self._scene.nlight] if self._light != 1 else ():
+            for part in (lamp.ambient, lamp.diffuse, lamp.specular):
+                part *= self._light
         view = mujoco.MjrRect(0, 0, *size)
         rgb, raw = np.empty((size[1], size[0], 3), np.uint8), np.empty((size[1], size[0]), np.float32)
         mujoco.mjr_render(view, self._scene, self._gl)

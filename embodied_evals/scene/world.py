@@ -53,6 +53,7 @@ class Stage:
         self.geometry = Geometry(self.model)
         settings = task.settings
         self.keys = {"instruction", "control.delay", *settings.roles, *scene_keys(self.scene)}
+        self.keys.update(["light"] if self.scene.cameras else [])
         self.keys.update(f"noise.{key}" for key in settings.noise)
         self.keys.update(f"{name}.{key}" for name in settings.pushes for key in ("at", "duration", "force", "scale"))
         self.keys.update(f"new_instruction.{key}" for key in ("at", "text") if settings.new_instruction)
@@ -210,8 +211,10 @@ class World:
         if settings.new_instruction:
             later = with_values({"new_instruction": settings.new_instruction}, values)["new_instruction"]
             self.new_instruction = max(later.at - self.offset, 0.0), self._worded(later.text)
-        if not all(isinstance(value, float | int) and value >= 0 for value in self.noise.values()):
-            raise ValueError("a noise that is no number of at least 0")
+        self.light = values.get("light", 1.0)
+        """How bright cameras see it, as a multiple of the model's own lights."""
+        if not all(isinstance(value, float | int) and value >= 0 for value in (self.light, *self.noise.values())):
+            raise ValueError("a noise or light that is no number of at least 0")
 
     def patched(self, model: mujoco.MjModel) -> mujoco.MjModel:
         """A copy of a model that `Stage.prepared` gave, with this case's values."""

@@ -52,15 +52,15 @@ def _conditions(key: str, values: list[Any], members: np.ndarray, left: np.ndarr
     own, others = np.sort(numbers[members]), numbers[left]
     for spared in {0, int((1 - _MOST) * len(own))}:
         low, high = own[spared], own[-1 - spared]
-        above = _between(others[others < low].max(initial=-np.inf), low)
-        below = _between(high, others[others > high].min(initial=np.inf))
+        above = roundest(others[others < low].max(initial=-np.inf), low)
+        below = roundest(high, others[others > high].min(initial=np.inf))
         yield _Condition(f"{key} above {above:g}", numbers > above, 4)
         yield _Condition(f"{key} below {below:g}", numbers < below, 4)
         text = f"{key} = {low:g}" if low == high else f"{key} between {above:g} and {below:g}"
         yield _Condition(text, (numbers > above) & (numbers < below), 4 * len(own))
 
 
-def _between(low: float, high: float) -> float:
+def roundest(low: float, high: float) -> float:
     """The number with the fewest digits that lies strictly between two."""
     middle = (low + high) / 2
     if math.isinf(middle):

@@ -18,7 +18,7 @@ const level = (y, text) => [
   s("text", { x: PLOT.left - 5, y: y + 3, "text-anchor": "end" }, text),
 ];
 
-function effectChart({ key, labels, edges, points }) {
+function effectChart({ key, labels, edges, points, aside = "", isJoined = Boolean(edges) }) {
   const step = (PLOT.right - PLOT.left) / labels.length;
   const y = (share) => PLOT.bottom - share * (PLOT.bottom - PLOT.top);
   const series = points.map((own, side) => {
@@ -37,7 +37,7 @@ function effectChart({ key, labels, edges, points }) {
       ),
     );
     const kind = side < points.length - 1 ? "series before" : "series";
-    return s("g", { class: kind }, edges && s("polyline", { points: line }), marks);
+    return s("g", { class: kind }, isJoined && s("polyline", { points: line }), marks);
   });
   const letters = Math.max(2, Math.floor(step / 6.4));
   const short = (label) => (label.length > letters ? `${label.slice(0, letters - 1)}…` : label);
@@ -47,7 +47,7 @@ function effectChart({ key, labels, edges, points }) {
         tick(PLOT.right, "end", number(edges.at(-1))),
       ]
     : labels.map((label, i) => tick(PLOT.left + step * (i + 0.5), "middle", [short(label), s("title", null, label)]));
-  return chart(key, "", [0, 0.5, 1].map((share) => level(y(share), `${100 * share}%`)), series, ticks);
+  return chart(key, aside, [0, 0.5, 1].map((share) => level(y(share), `${100 * share}%`)), series, ticks);
 }
 
 function spreadChart({ rule, broken, kept, unknown }) {

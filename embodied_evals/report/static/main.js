@@ -2,16 +2,17 @@
 
 function overviewOf(data, trials) {
   const hidden = data.hidden > 0 && `Held out, and so only in the totals: ${counted(data.hidden, "trial")}.`;
+  const isSearched = Boolean(data.summaries.at(-1).search);
   return h(
     "main",
     null,
     heading(data),
     data.comparison && verdict(data),
-    headline(data),
+    isSearched ? searchSection(data) : headline(data),
     notes(data),
     data.comparison && [changes(data, "regressions"), contrasts(data), changes(data, "fixes")],
-    failures(data, (index) => trials.showGroup(index)),
-    section("tasks", "Tasks and rules", hidden, data.tasks.map((task) => taskSection(data, task))),
+    !data.summaries.at(-1).search?.findings && failures(data, (index) => trials.showGroup(index)),
+    !isSearched && section("tasks", "Tasks and rules", hidden, data.tasks.map((task) => taskSection(data, task))),
     trials.element,
   );
 }

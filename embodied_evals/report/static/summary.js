@@ -15,7 +15,7 @@ function watchLink(data, row, text = "Watch") {
 
 function heading(data) {
   const now = data.summaries.at(-1);
-  const tasks = data.tasks.length === 1 ? data.tasks[0].name : counted(data.tasks.length, "task");
+  const tasks = now.search?.task ?? (data.tasks.length === 1 ? data.tasks[0].name : counted(data.tasks.length, "task"));
   const title = data.comparison ? `${now.experiment} against ${data.summaries[0].experiment}` : `${now.policy} on ${tasks}`;
   document.title = title;
   const facts = [

@@ -1,0 +1,1 @@
+"""Looks for the failures that random cases miss."""

@@ -1,0 +1,172 @@
+"""What a sweep changes: one varied value, or a standard perturbation that fits any task."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from embodied_evals.scene.world import Stage, World
+from embodied_evals.spec.files import Push
+from embodied_evals.spec.scene import Object
+from embodied_evals.spec.task import Task
+
+Change = Callable[[World, Any, np.random.Generator], Mapping[str, Any]]
+"""The values that a level sets in a case. The generator starts alike at every level of one case."""
+_DISTRACTOR = 0.035
+_WORDINGS: dict[str, Callable[[str], str]] = {
+    "as written": str,
+    "plain": lambda text: text.lower().rstrip("."),
+    "polite": lambda text: f"Could you please {text[:1].lower()}{text[1:].rstrip('.')}?",
+    "padded": lambda text: f"I have a meeting at three. {text} Thank you.",
+    "mistyped": lambda text: re.sub(r"(?<![{\w])(\w)(\w)(\w)(?=\w*\b(?!}))", r"\1\3\2", text, count=2),
+}
+
+
+@dataclass(frozen=True)
+class Factor:
+    name: str
+    levels: Sequence[Any]
+    change: Change
+    unit: str = ""
+    neutral: Any = None
+    """The level that leaves a case as it is, if one does."""
+    equip: Callable[[Task, Any], Task] = field(default=lambda task, level: task)
+    """The task with whatever a level needs added to it."""
+
+
+def of_key(key: str, levels: Sequence[Any]) -> Factor:
+    return Factor(key, levels, lambda world, level, random: {key: level})
+
+
+def standard(stage: Stage) -> dict[str, Factor]:
+    """Those that make sense for this task, by name."""
+    if stage.scene.gymnasium:
+        return {factor.name: factor for factor in _of_words(stage)}
+    return {each.name: each for group in (_of_objects, _of_robot, _of_cameras, _of_words) for each in group(stage)}
+
+
+def _of_objects(stage: Stage) -> Iterator[Factor]:
+    if not (loose := [name for name in stage.scene.objects if name in stage.layout.loose]):
+        return
+
+    def shifted(world: World, level: float, random: np.random.Generator) -> dict[str, float]:
+        step = level * _heading(random)
+        moved = {name: np.add(world.scene.objects[name].pos, step) for name in loose}
+        return {f"{name}.{axis}": pos[i] for name, pos in moved.items() for i, axis in enumerate("xy")}
+
+    def turned(world: World, level: float, random: np.random.Generator) -> dict[str, float]:
+        return {f"{name}.yaw": world.scene.objects[name].rpy[2] + level * random.choice([-1, 1]) for name in loose}
+
+    def weighed(world: World, level: float, _: object) -> dict[str, float]:
+        return {f"{name}.mass": level * world.mass(stage.layout.things[name]) for name in loose}
+
+    def greased(world: World, level: float, _: object) -> dict[str, float]:
+        first = {name: stage.layout.things[name].geoms[0] for name in loose}
+        return {f"{name}.friction": level * world.model.geom_friction[geom, 0] for name, geom in first.items()}
+
+    yield Factor("position", (0.0, 0.02, 0.05, 0.1, 0.15), shifted, "m", 0.0)
+    yield Factor("turn", (0.0, 0.2, 0.4, 0.8, 1.57), turned, "rad", 0.0)
+    yield Factor("mass", (0.25, 1.0, 2.0, 4.0, 8.0), weighed, "times", 1.0)
+    yield Factor("friction", (0.05, 0.1, 0.25, 0.5, 1.0), greased, "times", 1.0)
+    yield Factor("distractors", (0.0, 1.0, 2.0, 4.0), _Distractors(loose[0]).place, "", 0.0, _Distractors.equip)
+
+
+def _of_robot(stage: Stage) -> Iterator[Factor]:
+    robot, task = stage.layout.robots[0], stage.task
+    name, weight = robot.thing.name, 9.81 * stage.model.body_subtreemass[robot.thing.body]
+
+    def posed(world: World, level: float, random: np.random.Generator) -> dict[str, Any]:
+        joints = world.start[0][robot.arm.qpos] + level * random.choice([-1, 1], len(robot.arm))
+        return {f"{name}.joints": np.clip(joints, robot.arm.low + 1e-3, robot.arm.high - 1e-3).tolist()}
+
+    def with_push(task: Task, level: float) -> Task:
+        is_free = stage.layout.body_names[robot.thing.body] in stage.layout.loose
+        on = name if is_free else (robot.tool or robot.parts[-1]).name
+        push = Push(on=on, at=min(1.5, task.settings.time_limit / 4), duration=0.2, force=(0, 0, 0))
+        return _derived(task, "push", pushes=task.settings.pushes | {"sweep": push})
+
+    def with_noise(task: Task, level: float) -> Task:
+        return _derived(task, "noise", noise=task.settings.noise | {"*_pos": task.settings.noise.get("*_pos", 0.0)})
+
+    if not robot.settings.wheels:
+        yield Factor("start", (0.0, 0.05, 0.1, 0.2, 0.4), posed, "rad", 0.0)
+    forces = [float(f"{weight * share:.2g}") for share in (0, 0.1, 0.25, 0.5, 1, 2)]
+    yield Factor("push", forces, lambda _, n, r: {"sweep.force": (n * _heading(r)).tolist()}, "N", 0.0, with_push)
+    levels = (0.0, 0.001, 0.003, 0.01, 0.03)
+    yield Factor("noise", levels, lambda _, level, r: {"noise.*_pos": level}, "m or rad", 0.0, with_noise)
+    delays = [round(steps * task.period, 9) for steps in (0, 1, 2, 4, 8)]
+    yield Factor("delay", delays, lambda world, s, r: {"control.delay": world.control.delay + s}, "s", 0.0)
+
+
+def _of_cameras(stage: Stage) -> Iterator[Factor]:
+    def moved(world: World, level: float, random: np.random.Generator) -> dict[str, Any]:
+        values = {}
+        for name, camera in ((name, world.scene.cameras[name]) for name in placed):
+            step = random.normal(size=3)
+            for key in ("pos", "look_at") if camera.look_at else ("pos",):
+                values[f"{name}.{key}"] = (getattr(camera, key) + level * step / np.linalg.norm(step)).tolist()
+        return values
+
+    if placed := [name for name, camera in stage.scene.cameras.items() if camera.is_placed]:
+        yield Factor("camera", (0.0, 0.01, 0.02, 0.05, 0.1), moved, "m", 0.0)
+    if stage.scene.cameras:
+        levels = (0.25, 0.5, 1.0, 1.5, 2.0)
+        yield Factor("light", levels, lambda world, level, _: {"light": world.light * level}, "times", 1.0)
+
+
+def _of_words(stage: Stage) -> Iterator[Factor]:
+    def worded(world: World, level: str, _: object) -> dict[str, str]:
+        if level not in _WORDINGS:
+            raise ValueError(f"the wording {level!r}: it is one of {', '.join(_WORDINGS)}")
+        return {"instruction": _WORDINGS[level](world.values.get("instruction", stage.task.settings.instruction))}
+
+    if stage.task.settings.instruction or "instruction" in stage.task.settings.vary:
+        yield Factor("wording", list(_WORDINGS), worded, neutral="as written")
+
+
+@dataclass
+class _Distractors:
+    """Small cubes around an object, which only cameras and the expert see."""
+
+    around: str
+
+    @staticmethod
+    def equip(task: Task, level: float) -> Task:
+        colors = [(0.2, 0.65, 0.3), (0.95, 0.82, 0.15), (0.85, 0.16, 0.14), (0.55, 0.32, 0.75)]
+        extra = {
+            f"distractor{i}": Object(box=(_DISTRACTOR,) * 3, pos=(0, 0, 5 + i), color=colors[i % len(colors)])
+            for i in range(int(level))
+        }
+        task = _derived(task, f"{len(extra)}distractors", hide=(*task.settings.hide, "distractor*"))
+        return replace(task, scene=task.scene.model_copy(update={"objects": task.scene.objects | extra}))
+
+    def place(self, world: World, level: float, random: np.random.Generator) -> dict[str, Any]:
+        things = world.stage.layout.things
+        spots = {name: world.start_position(things[name]) for name in world.scene.objects}
+        radii = {name: math.hypot(*world.size(things[name])[:2]) / 2 for name in spots}
+        centre = spots[self.around] - (0, 0, (world.size(things[self.around])[2] - _DISTRACTOR) / 2)
+        # What reaches no higher than the object's foot is what it stands on.
+        taken = [(at, radii[n]) for n, at in spots.items() if at[2] + world.size(things[n])[2] / 2 > centre[2]]
+        values = {}
+        for index in range(int(level)):
+            for _ in range(100):
+                spot = centre + (radii[self.around] + random.uniform(0.04, 0.12)) * _heading(random)
+                if all(math.dist(spot[:2], other[:2]) > radius + _DISTRACTOR for other, radius in taken):
+                    break
+            taken.append((spot, _DISTRACTOR))
+            values[f"distractor{index}.pos"] = spot.tolist()
+        return values
+
+
+def _derived(task: Task, word: str, **settings: Any) -> Task:
+    return replace(task, name=f"{task.name}+{word}", settings=task.settings.model_copy(update=settings))
+
+
+def _heading(random: np.random.Generator) -> np.ndarray:
+    angle = random.uniform(0, 2 * math.pi)
+    return np.array([math.cos(angle), math.sin(angle), 0.0])
