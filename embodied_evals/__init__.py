@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from embodied_evals.compare.comparison import Comparison as Comparison
     from embodied_evals.compare.comparison import compare as compare
     from embodied_evals.compare.ranking import rank as rank
+    from embodied_evals.compare.reality import correlate as correlate
     from embodied_evals.compare.table import compare_table as compare_table
     from embodied_evals.errors import InputError as InputError
     from embodied_evals.fleet.importing import import_logs as import_logs
@@ -23,6 +24,11 @@ if TYPE_CHECKING:
     from embodied_evals.fleet.inspection import inspect_logs as inspect_logs
     from embodied_evals.fleet.promotion import promote as promote
     from embodied_evals.grading.trace import Trace as Trace
+    from embodied_evals.judges.judging import judge as judge
+    from embodied_evals.monitor.reviewing import label as label
+    from embodied_evals.monitor.reviewing import labels as labels
+    from embodied_evals.monitor.reviewing import review as review
+    from embodied_evals.monitor.watching import monitor as monitor
     from embodied_evals.policies.interface import Action as Action
     from embodied_evals.policies.interface import TaskInfo as TaskInfo
     from embodied_evals.recording.episode import Episode as Episode
@@ -36,9 +42,9 @@ if TYPE_CHECKING:
     from embodied_evals.report.figures import plot_sweep as plot_sweep
     from embodied_evals.report.figures import plot_values as plot_values
     from embodied_evals.report.page import report as report
-    from embodied_evals.report.server import view as view
     from embodied_evals.report.story import replay as replay
     from embodied_evals.report.video import video as video
+    from embodied_evals.report.viewing import view as view
     from embodied_evals.rollout.handover import hand_over as hand_over
     from embodied_evals.rollout.regrade import grade as grade
     from embodied_evals.rollout.replay import verify as verify
@@ -71,7 +77,11 @@ _HOMES = {
     "report.export": ("export",),
     "report.figures": ("plot_episode", "plot_margins", "plot_rates", "plot_sweep", "plot_values"),
     "report.page": ("report",),
-    "report.server": ("view",),
+    "report.viewing": ("view",),
+    "compare.reality": ("correlate",),
+    "judges.judging": ("judge",),
+    "monitor.reviewing": ("label", "labels", "review"),
+    "monitor.watching": ("monitor",),
     "report.video": ("video",),
     "rollout.handover": ("hand_over",),
     "report.story": ("replay",),

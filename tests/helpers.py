@@ -3,6 +3,8 @@
 import ctypes.util
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -103,3 +105,37 @@ def pendulum(axis="0 1 0", **settings):
     write("pendulum.xml", PENDULUM.format(axis=axis))
     robot = {"model": "pendulum.xml", "tool": "tip", "home": [settings.pop("start", 0)]}
     return task_file(robot=robot, **{"control": {"action": "joint_torque"}} | settings)
+
+
+EXAMPLE = re.compile(r"```(yaml|python|sh|xml|csv)\n(.*?)```", re.S)
+
+
+def follow(page, **servers):
+    """Run a page's examples, and return what its commands printed. `servers` get the address of `view` and such."""
+    printed = []
+    for language, text in EXAMPLE.findall(page.read_text()):
+        if named := re.match(r"(?:#|<!--) (\S+\.(?:yaml|yml|py|xml|urdf|csv))\b", text):
+            write(named[1], text)
+        elif language == "python":
+            subprocess.run([sys.executable, "-c", text], check=True)
+        else:
+            assert language == "sh", f"this block names no file:\n{text}"
+            printed += (_follow_line(line, servers) for line in text.splitlines())
+    return "".join(printed)
+
+
+def _follow_line(line, servers):
+    program, *words = shlex.split(line, comments=True)
+    if program in ("python", "pytest"):
+        subprocess.run([sys.executable, *["-m", "pytest"] * (program == "pytest"), *words], check=True)
+    elif words[0] in servers:
+        with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, text=True) as server:
+            try:
+                servers[words[0]](next(found[0] for text in server.stdout if (found := re.search(r"http://\S+", text))))
+            finally:
+                server.terminate()
+    else:
+        assert program == "embodied-evals"
+        status = re.search(r"# exits with (\d)", line)
+        return str(command(*words, status=int(status[1]) if status else 0))
+    return ""

@@ -60,9 +60,9 @@ def chat_server(*script):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             requests.append(request | {"path": self.path, "key": self.headers["Authorization"]})
             line = script[sum(message["role"] == "assistant" for message in request["messages"])]
-            line = line() if callable(line) else line
+            line = line(request) if callable(line) else line
             is_status = isinstance(line, int)
-            reply = {"choices": [{"message": line}], "usage": {"total_tokens": 7}}
+            reply = {"choices": [{"message": line}], "usage": {"total_tokens": 7, "prompt_tokens": 6}}
             self.send_response(line if is_status else 200)
             self.send_header("Location", "/moved")
             self.end_headers()

@@ -338,7 +338,7 @@ def test_only_a_busy_endpoint_is_asked_again(monkeypatch, statuses, end):
     monkeypatch.setattr(chat, "_PAUSES", (0, 0))
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     replies = iter([*statuses, calls("finish", success=False)])
-    experiment, requests = converse(lambda: next(replies))
+    experiment, requests = converse(lambda _: next(replies))
     assert (experiment.verdicts[0].end, len(requests)) == (end, len(statuses) + (end == "done"))
     assert end == "done" or f"answers {statuses[-1]}" in experiment.verdicts[0].detail
     assert not files_with(KEY, experiment.path)

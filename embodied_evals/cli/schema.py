@@ -11,7 +11,7 @@ NAME = "schema"
 
 
 def command(
-    kind: Annotated[str, typer.Argument(metavar="scene|task|suite|safety|mapping|policy")],
+    kind: Annotated[str, typer.Argument(metavar="scene|task|suite|safety|mapping|policy|judge")],
     as_json: terminal.AsJson = True,
 ) -> None:
     """Print the JSON Schema of a kind of file, for editors."""

@@ -7,6 +7,7 @@ import json
 import re
 import shlex
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -35,6 +36,8 @@ Policy = Annotated[str, typer.Option(help=POLICY_HELP)]
 Engine = Annotated[str, typer.Option(metavar="mujoco|pybullet", help="The physics engine.")]
 PolicyTimeout = Annotated[float, typer.Option(metavar="SECONDS", help="The longest a call of the policy may take.")]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster to run the trials on.")]
+Port = Annotated[int, typer.Option(help="The port on 127.0.0.1.", show_default="a free one")]
+Browser = Annotated[bool, typer.Option(help="Open a browser, when run from a terminal.")]
 Safety = Annotated[list[str] | None, typer.Option(metavar="FILE", help="A safety file whose rules to add.")]
 EpisodeOrWorst = Annotated[
     Path, typer.Argument(metavar="EPISODE|EXPERIMENT", help="Of an experiment, its worst trial.")
@@ -99,6 +102,19 @@ def wrote(path: Path, as_json: bool) -> None:
         say("Wrote ", (str(path), "bold"), f" ({size / 1e6:.1f} MB)" if size > 1e6 else f" ({size / 1e3:.0f} KB)")
 
 
+def serve(url: str, browser: bool, as_json: dict[str, Any] | None) -> None:
+    """Say where a server is, and wait for Ctrl-C."""
+    if as_json is None:
+        say("Open ", (url, "bold"), " in a browser. Ctrl-C stops the server.")
+    else:
+        print_json({"url": url, **as_json})
+    sys.stdout.flush()
+    if browser and sys.stdout.isatty():
+        typer.launch(url)
+    with contextlib.suppress(KeyboardInterrupt):
+        threading.Event().wait()
+
+
 def pairs(option: str, given: list[str] | None) -> dict[str, Any]:
     from embodied_evals.spec.documents import parse_value
 
@@ -113,9 +129,9 @@ def print_json(data: Any) -> None:
 
 
 @contextlib.contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[float, int], None]]:
+def progress_bar(label: str, shown: bool = True) -> Iterator[Callable[[float, int], None]]:
     """A bar on standard error, where that is a terminal."""
-    if not sys.stderr.isatty():
+    if not shown or not sys.stderr.isatty():
         yield lambda done, total: None
         return
     from rich import progress

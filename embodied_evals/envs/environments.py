@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import mujoco
 import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import seeding
@@ -18,8 +17,8 @@ from gymnasium.vector.utils import batch_space
 from embodied_evals.envs.session import Session, Step
 from embodied_evals.policies.interface import TaskInfo
 from embodied_evals.recording.episode import End
-from embodied_evals.scene.cameras import Painter
-from embodied_evals.scene.looks import Looks, body_poses, framing
+from embodied_evals.scene.cameras import Painter, overview_camera
+from embodied_evals.scene.looks import Looks
 from embodied_evals.spec.cases import Case, Trial
 from embodied_evals.spec.task import Task, load_task
 from embodied_evals.spec.vary import canonical
@@ -57,12 +56,10 @@ class TaskEnv(gymnasium.Env):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        wave, camera = self._session.wave, mujoco.MjvCamera()
+        wave = self._session.wave
         world, states = wave.worlds[0], wave.observer.states(0, wave.step_count)[:, : wave.rig.stage.model.nq]
-        camera.lookat, radius = framing(world, body_poses(world, states[:1].T))
-        camera.distance, camera.azimuth, camera.elevation = 2.5 * radius, 117, -23
         self._painter.pose(world, states[-1])
-        return self._painter.picture(camera, _PICTURE)[0]
+        return self._painter.picture(overview_camera(world, states[:1].T), _PICTURE)[0]
 
     @cached_property
     def _painter(self) -> Painter:

@@ -31,7 +31,7 @@ def incidents(experiment: str | Path | Experiment, *, show_heldout: bool = False
     """Every incident of an experiment, episode by episode. A simulated trial that passed has none."""
     experiment, found = as_experiment(experiment), []
     for verdict in experiment.shown(show_heldout):
-        if verdict.state_hash and (experiment.is_of_logs or verdict.passed is False):
+        if verdict.has_episode and (experiment.is_of_logs or verdict.passed is False):
             file = experiment.episode_file(verdict)
             has_events = any(verdict.measures.get(key) for key in ("stops", "takeovers", "drops"))
             found += incidents_of(verdict, read_events(file) if has_events else [], file)

@@ -41,6 +41,11 @@ def find_logs(paths: Iterable[Path]) -> dict[Path, str]:
     return found
 
 
+def is_log(path: Path) -> bool:
+    """Of what lies in a folder: a log, as against a note, a hidden file or a folder that may hold logs."""
+    return not path.name.startswith(".") and path.suffix.lower() != ".txt" and bool(_reader(path))
+
+
 def read_log(path: Path, group: str | None = None) -> Iterator[Log]:
     """The parts of a log. Whatever is wrong with the file is an InputError."""
     if (reader := _reader(path)) is None:
@@ -71,9 +76,11 @@ def _reader(path: Path) -> str | None:
 
 def _within(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir(), key=natural_order):
-        if path.name.startswith(".") or path.suffix.lower() == ".txt" or (path / MANIFEST).exists():
-            continue
-        if _reader(path):
+        if is_log(path):
             yield path
-        elif path.is_dir() and not path.is_symlink():
+        elif may_hold_logs(path):
             yield from _within(path)
+
+
+def may_hold_logs(path: Path) -> bool:
+    return path.is_dir() and not (path.name.startswith(".") or path.is_symlink() or (path / MANIFEST).exists())

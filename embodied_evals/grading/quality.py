@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
+
 import numpy as np
 
 from embodied_evals.grading.signals import speed
-from embodied_evals.grading.trace import Trace
+from embodied_evals.grading.trace import MissingEvidence, Trace
 from embodied_evals.recording.episode import Episode
 
 _COUNTED = {
@@ -15,13 +18,16 @@ _COUNTED = {
     "slips": ["slip"],
     "drops": ["drop", "lost_grip"],
 }
+_LATENCY = re.compile(r"(?:.*[\W_])?(?:latency|inference[\W_]time)(?:[\W_]+(s|ms|us))?\W?(?:\.data)?", re.I)
+_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6}
 
 
 def measures(episode: Episode, trace: Trace) -> dict[str, float | None]:
     """Duration (s), the tool's path_length (m) and RMS jerk (m/s^3), effort (J), mean latency (s), and counts."""
     counts = {name: len(episode.happened(*kinds)) for name, kinds in _COUNTED.items()}
     if episode.is_log:
-        return {"duration": round(float(trace.time[-1]), 9), **counts, "gaps": len(episode.happened("gap"))}
+        times = {"duration": round(float(trace.time[-1]), 9), "start": episode.meta["log"]["start"]}
+        return {**times, "latency": _logged_latency(episode, trace), **counts, "gaps": len(episode.happened("gap"))}
     dense, period, latency = episode.dense, episode.meta["period"], episode["latency"]
     path = jerk = None
     if tool := trace.layout.things.get("tool"):
@@ -41,3 +47,12 @@ def measures(episode: Episode, trace: Trace) -> dict[str, float | None]:
     if (flag := episode.arrays.get("sensors/success")) is not None and trace.frames.stage.scene.gymnasium:
         counts |= {"env_success_ever": int((flag[1:] > 0).any()), "env_success_at_end": int(flag[-1, 0] > 0)}
     return {**rounded, **counts, "clips": sum(event.detail["steps"] for event in episode.happened("clip"))}
+
+
+def _logged_latency(episode: Episode, trace: Trace) -> float | None:
+    """The mean of a channel that is named so, in seconds unless its name ends in another unit."""
+    for found in filter(None, map(_LATENCY.fullmatch, episode.meta["log"]["channels"])):
+        with contextlib.suppress(MissingEvidence):
+            if np.isfinite(values := trace.channel(found[0])).any():
+                return float(f"{np.nanmean(values) * _SECONDS[(found[1] or 's').lower()]:.6g}")
+    return None

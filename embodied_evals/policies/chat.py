@@ -19,7 +19,7 @@ _PAUSES = (1.0, 4.0)
 _BUSY = (429, 502, 503, 504)
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
+class NoRedirects(urllib.request.HTTPRedirectHandler):
     """A redirect would take the key and the data to a host that the user never named."""
 
     def redirect_request(self, *_: Any) -> None:
@@ -48,7 +48,7 @@ class Chat(Served):
         pauses = list(_PAUSES)
         while True:
             try:
-                with urllib.request.build_opener(_NoRedirects).open(request, timeout=self.timeout) as response:
+                with urllib.request.build_opener(NoRedirects).open(request, timeout=self.timeout) as response:
                     text = response.read(_LARGEST_REPLY).decode()
                 # A short key is a placeholder for a local server, and may well be a word of the reply.
                 reply = json.loads(self._scrubbed(text) if len(self._key) >= 8 else text)

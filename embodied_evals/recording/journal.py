@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import errno
 import fcntl
 import itertools
 import json
+import os
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 from embodied_evals.errors import InputError, Place
 from embodied_evals.recording.episode import ASSETS, End
@@ -59,8 +61,9 @@ def default_folder(*words: str) -> Path:
 class Journal:
     """Holds an experiment's folder for one writer. Leaving the `with` block brings trials.csv up to date."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, keeps_table: bool = True) -> None:
+        """Without `keeps_table`, trials.csv is the caller's to write."""
+        self.path, self._keeps_table = path, keeps_table
         self._file = (path / JOURNAL).open("a+b", buffering=0)
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -73,12 +76,12 @@ class Journal:
 
     def create(self, tasks: Mapping[str, Task], trials: Sequence[Trial], provenance: dict[str, Any]) -> None:
         """Write the plan, the models and, last, the manifest that makes the folder an experiment."""
-        (self.path / ASSETS).mkdir()
+        (self.path / ASSETS).mkdir(exist_ok=True)
         for task in tasks.values():
-            (self.path / "episodes" / task.name).mkdir(parents=True)
+            (self.path / "episodes" / task.name).mkdir(parents=True, exist_ok=True)
             for name, content in task.assets.items():
                 write_whole(self.path / ASSETS / name, content)
-        write_whole(self.path / PLAN, _lines(map(trial_data, trials)))
+        self.replan(trials)
         manifest = {
             "format_version": FORMAT_VERSION,
             "embodied_evals": __version__,
@@ -102,23 +105,30 @@ class Journal:
         ran = [each.trial for each in experiment.verdicts if each.end != End.NOT_RUN]
         note = f"Stopped after {len(ran)} of {len(experiment.verdicts)} trials, once the answer was known."
         self.amend(notes=[*experiment.manifest["notes"], note])
-        write_whole(self.path / PLAN, _lines(map(trial_data, ran)))
+        self.replan(ran)
+
+    def replan(self, trials: Sequence[Trial]) -> None:
+        write_whole(self.path / PLAN, _lines(map(trial_data, trials)))
 
     def amend(self, **entries: Any) -> None:
         manifest = Experiment(self.path).manifest | entries
         write_whole(self.path / MANIFEST, json.dumps(manifest, indent=1).encode())
 
-    def extend(self, verdicts: Sequence[Verdict]) -> None:
-        """Add trials that were not planned. A verdict counts only once it is in the plan, so that comes last."""
-        self._file.write(_lines(verdict.to_data() for verdict in verdicts))
+    def extend(self, verdicts: Sequence[Verdict]) -> list[int]:
+        """Add trials that were not planned. Returns where in the file each one's line starts."""
+        lines = [_lines([verdict.to_data()]) for verdict in verdicts]
+        starts = itertools.accumulate(map(len, lines), initial=self._file.seek(0, os.SEEK_END))
+        _append(self._file, b"".join(lines))
+        # A verdict counts only once it is in the plan, so that comes last.
         self.plan([verdict.trial for verdict in verdicts])
+        return list(starts)[:-1]
 
     def plan(self, trials: Sequence[Trial]) -> None:
         with (self.path / PLAN).open("ab", buffering=0) as plan:
-            plan.write(_lines(map(trial_data, trials)))
+            _append(plan, _lines(map(trial_data, trials)))
 
     def add(self, verdict: Verdict) -> None:
-        self._file.write(_lines([verdict.to_data()]))
+        _append(self._file, _lines([verdict.to_data()]))
         if time.monotonic() > self._next_table:
             self._write_table()
 
@@ -131,10 +141,20 @@ class Journal:
                 self._write_table()
 
     def _write_table(self) -> None:
+        if not self._keeps_table:
+            return
         start = time.monotonic()
         write_whole(self.path / TABLE, as_csv(Experiment(self.path).rows()))
         # Rewriting the table takes longer as it grows, so it is done less often and stays a small share of the run.
         self._next_table = start + max(10.0, 200 * (time.monotonic() - start))
+
+
+def _append(file: BinaryIO, content: bytes) -> None:
+    """A disk that fills takes part of a write without an error. The part is taken back, so no line is cut in two."""
+    size = file.seek(0, os.SEEK_END)
+    if file.write(content) < len(content):
+        file.truncate(size)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), file.name)
 
 
 def _lines(records: Iterable[dict[str, Any]]) -> bytes:

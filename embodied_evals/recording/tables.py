@@ -45,7 +45,7 @@ def trial_row(verdict: Verdict, rules: Sequence[str]) -> dict[str, Any]:
     row |= {key: getattr(verdict, key) for key in ("success", "safe", "safe_success", "progress", "claimed")}
     row |= {"false_claim": verdict.false_claim, "reason": verdict.reason, "invalid": bool(verdict.invalid)}
     row |= {"state_hash": verdict.state_hash, "start_hash": verdict.start_hash}
-    row |= {"episode": episode_path(trial) if verdict.state_hash else "", "seed": trial.seed}
+    row |= {"episode": episode_path(trial) if verdict.has_episode else "", "seed": trial.seed}
     row |= {"name": case.name, "critical": case.critical, "goal_margin": verdict.goal.margin}
     for name in rules:
         outcome = verdict.rules.get(name, Outcome(None))
@@ -55,11 +55,11 @@ def trial_row(verdict: Verdict, rules: Sequence[str]) -> dict[str, Any]:
     return row | {f"value.{key}": value for key, value in case.values.items()}
 
 
-def as_csv(rows: Sequence[dict[str, Any]], columns: Sequence[str] = ()) -> bytes:
+def as_csv(rows: Sequence[dict[str, Any]], columns: Sequence[str] = (), header: bool = True) -> bytes:
     text = io.StringIO()
     columns = columns or list(dict.fromkeys(column for row in rows for column in row))
     writer = csv.writer(text)
-    writer.writerow(columns)
+    writer.writerows([columns] * header)
     writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
     return text.getvalue().encode(errors="backslashreplace")
 

@@ -68,6 +68,15 @@ class Verdict:
         return self.trial.key
 
     @property
+    def weight(self) -> float:
+        """How many episodes its file stands for. Where `monitor` samples, it is 0 for those whose file is not kept."""
+        return self.measures.get("weight", 1.0) or 0.0
+
+    @property
+    def has_episode(self) -> bool:
+        return bool(self.state_hash and self.weight)
+
+    @property
     def false_claim(self) -> bool:
         return bool(self.claimed) and self.success is False
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from embodied_evals.errors import InputError, Place
 from embodied_evals.grading.grader import grade_episode
 from embodied_evals.grading.recorded import open_episode
+from embodied_evals.grading.timeline import timeline
 from embodied_evals.recording.episode import read_episode, write_episode
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.recording.files import check_writable, save_text, saving, write_whole
 from embodied_evals.report.page import episode_page
-from embodied_evals.report.story import episode_of, timeline
+from embodied_evals.report.story import episode_of
 
 FORMATS = (".h5", ".html", ".mcap")
 

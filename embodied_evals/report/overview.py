@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from embodied_evals.errors import InputError
+from embodied_evals.fleet.ledger import Recent, is_monitored
 from embodied_evals.grading.recorded import Shelf
 from embodied_evals.recording.episode import damage
 from embodied_evals.recording.experiment import Experiment, not_a_sample
@@ -17,6 +18,7 @@ from embodied_evals.recording.verdict import Verdict
 from embodied_evals.report import comparison as words
 from embodied_evals.report.breakdown import effects, spreads
 from embodied_evals.report.causes import failure_groups
+from embodied_evals.report.dashboard import dashboard
 from embodied_evals.report.playback import playback
 from embodied_evals.report.summary import summarize, worst_first
 
@@ -35,7 +37,8 @@ class Overview:
         if not paths:
             raise InputError("name an experiment's folder.")
         self._paths, self._options = paths, options
-        self._shelves = [Shelf(Experiment(path)) for path in paths[-2:]]
+        kind = Recent if len(paths) == 1 and is_monitored(paths[0]) else Experiment
+        self._shelves = [Shelf(kind(path)) for path in paths[-2:]]
         self.experiment = self._shelves[-1].experiment
         self._show_heldout = show_heldout or self.experiment.manifest["split"] == "heldout"
         self.rows = worst_first(self.experiment, self._show_heldout, everything=True)
@@ -53,7 +56,7 @@ class Overview:
     def playback(self, row: int, baseline: bool = False) -> dict[str, Any]:
         """Raises an InputError that names the file if it is damaged, and a LookupError if there is no such trial."""
         verdict = self._before[self.rows[row].key] if baseline else self.rows[row]
-        if not verdict.state_hash:
+        if not verdict.has_episode:
             raise InputError(f"the trial has no episode: {verdict.reason}")
         return playback(self._shelves[0 if baseline else -1].open(verdict))
 
@@ -78,6 +81,7 @@ class Overview:
         group_of = {each.key: index for index, group in enumerate(groups) for each in group.trials}
         return {
             "summaries": summaries,
+            "fleet": dashboard(self.experiment) if isinstance(self.experiment, Recent) else None,
             "created": self.experiment.manifest["created"],
             "hidden": len(self.experiment.verdicts) - len(self.rows),
             "unlisted": max(0, len(self.rows) - MOST_ROWS),
@@ -97,7 +101,7 @@ class Overview:
             named(error, shelf.experiment)
             for shelf, verdicts in zip(self._shelves, self._shown, strict=True)
             for each in verdicts[:MOST_ROWS]
-            if each.state_hash and (error := damage(shelf.experiment.episode_file(each)))
+            if each.has_episode and (error := damage(shelf.experiment.episode_file(each)))
         ]
 
     def explain(self, error: InputError, baseline: bool) -> str:
@@ -122,7 +126,7 @@ class Overview:
         row = {"task": case.task, "case": case.id, "repeat": verdict.trial.repeat, "name": case.name}
         row |= {key: getattr(verdict, key) for key in ("passed", "success", "safe", "progress", "reason")}
         row |= {"values": case.values, "margins": {name: rule.margin for name, rule in verdict.rules.items()}}
-        row |= {"duration": verdict.measures.get("duration"), "recorded": bool(verdict.state_hash)}
+        row |= {"duration": verdict.measures.get("duration"), "recorded": bool(verdict.has_episode)}
         return row | ({"before": before.passed, "change": self._change(verdict)} if before else {})
 
     def _tasks(self) -> Iterator[dict[str, Any]]:

@@ -21,7 +21,7 @@ from embodied_evals.report.playback import playback
 
 EPISODES = 20
 _MOST_EPISODE_BYTES = 12_000_000
-_SCRIPTS = ("dom", "charts", "summary", "search", "trials", "scene", "timeline", "player", "main")
+_SCRIPTS = ("dom", "charts", "summary", "search", "fleet", "trials", "scene", "timeline", "player", "review", "main")
 
 
 def report(
@@ -43,7 +43,7 @@ def report(
         raise InputError("a report's name must end in .html.", Place(str(path)))
     check_writable(path)
     parts, damaged, size = dict[str, str](), overview.damaged(), 0
-    rows = (row for row in overview.worth_watching() if overview.rows[row].state_hash)
+    rows = (row for row in overview.worth_watching() if overview.rows[row].has_episode)
     for row in itertools.islice(rows, 2 * episodes):
         for baseline in (False, True):
             try:

@@ -17,10 +17,11 @@ from embodied_evals.grading.grader import LABEL_GOAL
 from embodied_evals.grading.margins import runs
 from embodied_evals.grading.outcome import margin_over_time
 from embodied_evals.grading.recorded import Recorded
+from embodied_evals.grading.timeline import Moment, timeline
 from embodied_evals.recording.episode import ALARMING
 from embodied_evals.recording.streams import Streams
 from embodied_evals.recording.verdict import Outcome
-from embodied_evals.report.story import Moment, origin, timeline
+from embodied_evals.report.story import origin
 from embodied_evals.scene.looks import Looks, body_poses, framing
 from embodied_evals.spec.formula import Formula, conjuncts, over_whole_episode
 

@@ -78,7 +78,7 @@ def summarize(experiment: Experiment, heldout: bool = False) -> dict[str, Any]:
                 "repeat": each.key[2],
                 "values": each.trial.case.values,
                 "problems": each.problems,
-                "episode": str(experiment.episode_file(each)) if each.state_hash else None,
+                "episode": str(experiment.episode_file(each)) if each.has_episode else None,
             }
             for each in failures[:WORST_SHOWN]
         ],

@@ -8,19 +8,19 @@ from functools import cache
 from pathlib import Path
 
 import matplotlib
-import mujoco
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from embodied_evals.errors import InputError, Place
 from embodied_evals.grading.recorded import Recorded, open_episode
+from embodied_evals.grading.timeline import timeline
 from embodied_evals.recording.episode import ALARMING
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.recording.files import check_writable, saving, write_whole
 from embodied_evals.report.playback import curves, offences
-from embodied_evals.report.story import episode_of, timeline
-from embodied_evals.scene.cameras import Painter
-from embodied_evals.scene.looks import Looks, body_poses, framing
+from embodied_evals.report.story import episode_of
+from embodied_evals.scene.cameras import Painter, overview_camera
+from embodied_evals.scene.looks import Looks
 
 _FORMATS = {".mp4": ((960, 540), 30, 108_000), ".gif": ((640, 360), 20, 1200)}
 """The size, the frames a second, and the most frames."""
@@ -72,12 +72,10 @@ class Film:
     def __init__(self, recorded: Recorded, size: tuple[int, int]) -> None:
         self._recorded, self._size, self._unit = recorded, size, size[1] / 36
         self._looks = Looks(recorded.world.stage, zones=True)
-        self._painter, self._camera = Painter(self._looks, size, for_people=True), mujoco.MjvCamera()
+        self._painter = Painter(self._looks, size, for_people=True)
         self._looks.dress(recorded.world)
         self._colors = self._looks.model.geom_rgba.copy()
-        poses = body_poses(recorded.world, recorded.trace.dense.qpos[:, recorded.samples(10, 300)])
-        self._camera.lookat, radius = framing(recorded.world, poses)
-        self._camera.distance, self._camera.azimuth, self._camera.elevation = 2.25 * radius, 117, -23
+        self._camera = overview_camera(recorded.world, recorded.trace.dense.qpos[:, recorded.samples(10, 300)])
         self._moments = [each for each in timeline(recorded) if each.kind not in ("contact", "trace", "clip", "end")]
         self._offences = list(offences(recorded, curves(recorded)))
 

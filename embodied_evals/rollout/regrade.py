@@ -16,6 +16,7 @@ from embodied_evals.grading.recorded import NOT_GRADED
 from embodied_evals.recording.episode import End, read_episode
 from embodied_evals.recording.experiment import Experiment, folder_of
 from embodied_evals.recording.journal import Journal, check_free, new_folder
+from embodied_evals.recording.opinions import ANSWERS, LABELS
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Outcome, Verdict
 from embodied_evals.rollout.crew import Board, Progress, spread
@@ -88,6 +89,8 @@ class RegradeJob:
     def regrade(self, old: Verdict) -> Verdict:
         trial = old.trial
         path = self.folder / episode_path(trial)
+        if not old.weight:
+            return Verdict(trial, old.end, "its episode was not kept, so it cannot be graded again")
         if not old.state_hash and not path.exists():
             return replace(old, goal=Outcome(None), rules={})
         if trial.case.task not in self.stages:
@@ -100,7 +103,9 @@ class RegradeJob:
                 raise InputError(f"{path}: {NOT_GRADED}.")
         except InputError as error:
             return Verdict(trial, End.HARNESS_ERROR, str(error))
-        return grade_episode(episode, episode_trace(episode, episode_world(episode, self.stages[trial.case.task])))
+        new = grade_episode(episode, episode_trace(episode, episode_world(episode, self.stages[trial.case.task])))
+        new.measures.update({"weight": old.weight} if "weight" in old.measures else {})
+        return new
 
 
 def grade(
@@ -151,6 +156,8 @@ def grade(
             if verdict.state_hash:
                 _share(source / episode_path(verdict.trial), path / episode_path(verdict.trial))
             journal.add(verdict)
+        for name in (name for name in (LABELS, ANSWERS) if (source / name).exists()):
+            _share(source / name, path / name)
     return Regraded(path, original)
 
 

@@ -12,7 +12,7 @@ import mujoco
 import numpy as np
 
 from embodied_evals.errors import InputError
-from embodied_evals.scene.looks import Looks
+from embodied_evals.scene.looks import Looks, body_poses, framing
 from embodied_evals.scene.world import World
 
 _SKY = (0.88, 0.9, 0.93, 1)
@@ -32,6 +32,14 @@ def _context() -> Any:
         ) from None
     atexit.register(context.free)
     return context
+
+
+def overview_camera(world: World, qpos: np.ndarray) -> mujoco.MjvCamera:
+    """One that has the robot in view, with what it works on, at coordinates of shape (nq, n)."""
+    camera = mujoco.MjvCamera()
+    camera.lookat, radius = framing(world, body_poses(world, qpos))
+    camera.distance, camera.azimuth, camera.elevation = 2.25 * radius, 117, -23
+    return camera
 
 
 class Painter:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.spec.documents import read_document
 from embodied_evals.spec.files import SafetyFile, SuiteFile, TaskFile
+from embodied_evals.spec.judge import JudgeFile
 from embodied_evals.spec.library import FOLDERS, available, is_built_in
 from embodied_evals.spec.mapping import MappingFile
 from embodied_evals.spec.plan import is_suite
@@ -22,6 +23,7 @@ SCHEMAS: dict[str, Any] = {
     "safety": SafetyFile,
     "mapping": MappingFile,
     "policy": PolicyFile,
+    "judge": JudgeFile,
 }
 _STARTER = Path(__file__).with_name("starter")
 
@@ -37,7 +39,7 @@ class Entry(NamedTuple):
 
 
 def schema(kind: str) -> dict[str, Any]:
-    """The JSON Schema of a `scene`, `task`, `suite`, `safety`, `mapping` or `policy` file."""
+    """The JSON Schema of a `scene`, `task`, `suite`, `safety`, `mapping`, `policy` or `judge` file."""
     if kind not in SCHEMAS:
         raise InputError(unknown("kind of file", kind, SCHEMAS))
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **SCHEMAS[kind].model_json_schema()}

@@ -27,3 +27,14 @@ def clustered_wilson(outcomes: Iterable[tuple[Hashable, bool]], level: float = 0
     for case, passed in outcomes:
         clusters.setdefault(case, []).append(passed)
     return wilson(sum(sum(repeats) / len(repeats) for repeats in clusters.values()), len(clusters), level)
+
+
+def weighted_wilson(outcomes: Iterable[tuple[float, bool]], level: float = 0.95) -> tuple[float, float, float]:
+    """The rate of (weight, passed) pairs from an uneven sample, and its interval.
+
+    Such a sample says as much as an even one of Kish's effective size.
+    """
+    pairs = list(outcomes)
+    total, squares = sum(weight for weight, _ in pairs), sum(weight**2 for weight, _ in pairs)
+    rate, size = sum(weight for weight, passed in pairs if passed) / (total or 1), total**2 / (squares or 1)
+    return rate, *wilson(rate * size, size, level)

@@ -9,8 +9,8 @@ pushes:
   ahead: {on: trunk, at: 1.5, duration: 0.2, force: [1, 0, 0], scale: 0}
   aside: {on: trunk, at: 1.5, duration: 0.2, force: [0, 1, 0], scale: 0}
 vary:
-  ahead.scale: {uniform: [-150, 150]}  # newtons
-  aside.scale: {uniform: [-150, 150]}
+  ahead.scale: {uniform: [-200, 200]}  # newtons
+  aside.scale: {uniform: [-200, 200]}
   aside.at: {uniform: [1.3, 1.7]}
   floor.friction: {uniform: [0.4, 1.0]}
 goal: x(trunk) > 1

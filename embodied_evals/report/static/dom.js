@@ -47,10 +47,11 @@ const store = {
   isServed: !document.querySelector('script[type="text/plain"]'),
   version: "",
   has: (key) => store.isServed || Boolean(document.getElementById(key)),
-  async get(key) {
+  post: (key, data) => store.get(key, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(data) }),
+  async get(key, request) {
     let data;
     if (store.isServed) {
-      const reply = await fetch(key === "overview" ? key : `${store.version}/${key}`).catch(() => null);
+      const reply = await fetch(key === "overview" ? key : `${store.version}/${key}`, request).catch(() => null);
       if (!reply) throw new Error("The server has stopped. Start it again, and reload the page.");
       if (!reply.ok) throw new Error("The server does not have this. Reload the page.");
       data = await reply.json();

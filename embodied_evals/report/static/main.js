@@ -8,20 +8,27 @@ function overviewOf(data, trials) {
     null,
     heading(data),
     data.comparison && verdict(data),
-    isSearched ? searchSection(data) : headline(data),
+    data.fleet ? fleetSection(data) : isSearched ? searchSection(data) : headline(data),
     notes(data),
     data.comparison && [changes(data, "regressions"), contrasts(data), changes(data, "fixes")],
     !data.summaries.at(-1).search?.findings && failures(data, (index) => trials.showGroup(index)),
-    !isSearched && section("tasks", "Tasks and rules", hidden, data.tasks.map((task) => taskSection(data, task))),
+    !isSearched && !data.fleet && section("tasks", "Tasks and rules", hidden, data.tasks.map((task) => taskSection(data, task))),
     trials.element,
   );
 }
 
 async function main() {
-  const data = store.has("overview") ? await store.get("overview") : null;
-  const trials = data && new TrialTable(data);
-  const overview = data && overviewOf(data, trials);
-  let player;
+  let data = store.has("overview") ? await store.get("overview") : null;
+  let trials, overview, player;
+  store.version = data?.version;
+  if (data?.review) return new Review(data.review).show(0);
+  const draw = () => {
+    const old = overview;
+    trials = new TrialTable(data);
+    overview = overviewOf(data, trials);
+    if (old) old.replaceWith(overview);
+    else document.body.append(overview);
+  };
   const route = () => {
     const asked = new URLSearchParams(location.hash.slice(1));
     const row = data ? Number(asked.get("episode") ?? NaN) : 0;
@@ -36,14 +43,23 @@ async function main() {
     player?.close();
     if (player) player.element.hidden = true;
   };
-  if (data) {
-    store.version = data.version;
-    document.body.append(overview);
-  }
+  // A dashboard keeps up with new logs, but not while someone watches an episode or filters the table.
+  const isInUse = () => document.hidden || overview.inert || trials.isFiltered || document.activeElement.matches("input, select");
+  const follow = async () => {
+    if (!isInUse() && (await store.get("latest")).version !== data.version) {
+      const fresh = await store.get("overview");
+      if (!isInUse()) (data = fresh), (store.version = fresh.version), draw();
+    }
+    setTimeout(() => follow().catch(complain), 500);
+  };
+  if (data) draw();
   addEventListener("hashchange", route);
   await route();
   const damaged = data ? await store.get("damaged") : [];
   if (damaged.length) document.getElementById("notes").append(damagedNote(damaged));
+  if (data?.fleet && store.isServed) await follow();
 }
 
-main().catch((error) => document.body.prepend(h("p", { class: "problem fail", role: "alert" }, error.message)));
+const complain = (error) => document.body.prepend(h("p", { class: "problem fail", role: "alert" }, error.message));
+
+main().catch(complain);

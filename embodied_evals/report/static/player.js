@@ -67,10 +67,10 @@ class Player {
     refill(
       this.title,
       this.neighbour && h("a", { class: "button", href: "#", "aria-label": "Back to the report" }, "← Back"),
-      h("div", null, h("h2", null, outcomeBadge(trial), " ", trial.instruction || trial.task), h("small", null, `${trial.task} ${trialName(trial)} · ${facts}`)),
+      h("div", null, h("h2", null, outcomeBadge(trial), " ", trial.instruction || trial.task), h("small", null, [`${trial.task} ${trialName(trial)}`, facts].filter(Boolean).join(" · "))),
       this.neighbour && h("nav", null, link(-1, "Previous"), link(1, "Next")),
     );
-    if (!this.neighbour) document.title = `${trial.task} ${trialName(trial)}`;
+    if (!this.neighbour && trial.case) document.title = `${trial.task} ${trialName(trial)}`;
   }
 
   drawToggles() {

@@ -16,11 +16,11 @@ function watchLink(data, row, text = "Watch") {
 function heading(data) {
   const now = data.summaries.at(-1);
   const tasks = now.search?.task ?? (data.tasks.length === 1 ? data.tasks[0].name : counted(data.tasks.length, "task"));
-  const title = data.comparison ? `${now.experiment} against ${data.summaries[0].experiment}` : `${now.policy} on ${tasks}`;
+  const title = data.comparison ? `${now.experiment} against ${data.summaries[0].experiment}` : data.fleet ? `Fleet on ${tasks}`.replace(" on logs", "") : `${now.policy} on ${tasks}`;
   document.title = title;
   const facts = [
     data.comparison ? `${now.policy} on ${tasks}` : now.experiment,
-    counted(now.trials, now.is_of_logs ? "episode" : "trial"),
+    counted(data.fleet?.episodes ?? now.trials, now.is_of_logs ? "episode" : "trial"),
     now.is_of_logs ? "imported logs" : Object.values(now.engine).join(" "),
     data.created.slice(0, 16).replace("T", " ") + " UTC",
   ];

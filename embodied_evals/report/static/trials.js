@@ -17,6 +17,7 @@ class TrialTable {
     this.body = h("div", { class: "card" });
     const aside = [
       data.unlisted > 0 && `The ${whole(data.unlisted)} best trials are only in trials.csv.`,
+      data.fleet?.episodes > data.trials.length && "These, and the groups above, are the latest episodes and the latest failures.",
       !store.isServed && "This file plays the worst episodes. The view command plays them all.",
     ];
     const filters = h("div", { class: "filters" }, this.search, this.outcome, data.tasks.length > 1 && this.task, data.groups.length > 0 && this.cause);
@@ -72,6 +73,7 @@ class TrialTable {
     else if (outcome) tests.push((trial) => [tone(trial.passed), trial.change, trial.safe === false && "unsafe"].includes(outcome));
     if (this.task.value) tests.push((trial) => trial.task === this.task.value);
     if (this.cause.value) tests.push((trial) => trial.group === +this.cause.value);
+    this.isFiltered = tests.length > 0 || Boolean(this.sort);
     this.rows = [...data.trials.keys()].filter((row) => tests.every((test) => test(data.trials[row], row)));
     this.shown = this.columns();
     const column = this.shown[this.sort?.index];
@@ -85,6 +87,7 @@ class TrialTable {
 
   draw(first) {
     const { data, rows } = this;
+    this.isFiltered ||= first > 0;
     const header = this.shown.map(({ name }, index) => {
       const sign = this.sort?.index === index && this.sort.name === name ? this.sort.sign : 0;
       const onclick = () => {

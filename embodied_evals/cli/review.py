@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import embodied_evals
+from embodied_evals.cli import terminal
+from embodied_evals.cli.results import count
+
+NAME = "review"
+
+
+def command(
+    experiment: Annotated[Path, typer.Argument(metavar="EXPERIMENT")],
+    judge: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Answer this judge's question.")] = None,
+    share: Annotated[float, typer.Option(help="The share of all episodes that is in the queue by chance.")] = 0.05,
+    suite: Annotated[Path, typer.Option(metavar="FILE", help="Where the C key adds a case.")] = Path(
+        "regressions.yaml"
+    ),
+    task: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="Those cases' task.", show_default="the episode's, by name")
+    ] = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who labels.", show_default="your login")] = None,
+    model: Annotated[bool, typer.Option("--model", help="The labels are a model's, and calibrate no judge.")] = False,
+    port: terminal.Port = 0,
+    browser: terminal.Browser = True,
+    as_json: terminal.AsJson = False,
+) -> None:
+    """Watch the episodes that need a person, blind, and label them by keyboard."""
+    options: dict[str, Any] = {"judges": judge or (), "share": share, "suite": suite, "task": task, "by": by}
+    with embodied_evals.review(experiment, kind="model" if model else "person", port=port, **options) as viewer:
+        reasons = Counter(why for _, why, _ in viewer.queue)
+        if not as_json:
+            why = ", ".join(f"{number} {reason}" for reason, number in reasons.most_common())
+            terminal.say(f"{count(len(viewer.queue), 'episode')} in the queue: {why}".removesuffix(": ") + ".")
+        terminal.serve(viewer.url, browser, {"queue": reasons} if as_json else None)

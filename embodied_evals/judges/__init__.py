@@ -1,0 +1,1 @@
+"""Models that answer what physics cannot. They never change a physical verdict."""

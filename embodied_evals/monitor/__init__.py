@@ -1,0 +1,1 @@
+"""The production loop: logs come in, alerts go out, and people review what needs them."""

@@ -1,0 +1,155 @@
+"""`monitor`: import and grade a folder's logs as they arrive."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from embodied_evals.errors import InputError, Place
+from embodied_evals.fleet.importing import Imported, ImportJob
+from embodied_evals.monitor.alerts import Alerts, check_webhook
+from embodied_evals.monitor.arrivals import Arrival, arrivals, look
+from embodied_evals.monitor.books import Books
+from embodied_evals.recording.journal import DEFAULT_HOME
+from embodied_evals.rollout.crew import Progress, spread
+
+SETTLE = 2.0
+_POLL, _COMMIT_EVERY, _RETELL = 0.3, 1.0, 60.0
+_LOGS_A_WORKER = 100
+
+
+@dataclass
+class Round:
+    """What one look at the folder brought, or a whole run did."""
+
+    experiment: Path
+    logs: int = 0
+    episodes: int = 0
+    failed: int = 0
+    copies: int = 0
+    """Episodes that had been counted before."""
+    waiting: list[str] = field(default_factory=list)
+    """Logs that are still being written."""
+    problems: list[str] = field(default_factory=list)
+    alerts: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.alerts else 3 if self.problems else 0
+
+    def add(self, other: Round) -> None:
+        for key in ("logs", "episodes", "failed", "copies", "problems", "alerts"):
+            setattr(self, key, getattr(self, key) + getattr(other, key))
+        self.waiting = other.waiting
+
+
+def monitor(
+    folder: str | Path,
+    *,
+    out: str | Path | None = None,
+    once: bool = False,
+    sample: float = 1.0,
+    webhook: str | None = None,
+    settle: float = SETTLE,
+    workers: int | None = None,
+    on_round: Callable[[Round], None] | None = None,
+    stop: threading.Event | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Round:
+    """Keep the experiment `out` up to date with the logs in `folder`, until Ctrl-C or `stop`; or just `once`.
+
+    A log is taken once nothing has written to it for `settle` seconds. Of the episodes without trouble, only the share
+    `sample` keep their file; every verdict is kept. `options` are those of `import_logs`.
+    """
+    source = Path(folder)
+    if not source.is_dir():
+        raise InputError("there is no such folder.", Place(str(source)))
+    if not 0 < sample <= 1 or not settle >= 0:
+        raise InputError("the sample is a share above 0 and up to 1, and the time to settle is not negative.")
+    check_webhook(webhook)
+    job, stop = ImportJob.of(**options), stop or threading.Event()
+    whole = Round(Path(out or DEFAULT_HOME / f"monitor-{source.resolve().name}"))
+    with Books(whole.experiment, job.task, sample) as books, contextlib.suppress(KeyboardInterrupt):
+        job.folder = books.incoming.resolve()
+        watcher = _Watcher(source, job, books, Alerts(books.ledger, webhook), settle, workers, progress)
+        while not stop.is_set():
+            start = time.monotonic()
+            for news in watcher.look(patient=once):
+                whole.add(news)
+                if on_round:
+                    on_round(news)
+            if once:
+                break
+            # A folder of very many logs takes a while to look through, and that should not keep a core busy.
+            stop.wait(min(max(_POLL, time.monotonic() - start), 1.0))
+    return whole
+
+
+class _Watcher:
+    def __init__(
+        self,
+        source: Path,
+        job: ImportJob,
+        books: Books,
+        alerts: Alerts,
+        settle: float,
+        workers: int | None,
+        progress: Progress | None,
+    ) -> None:
+        self._source, self._job, self._books, self._alerts = source, job, books, alerts
+        self._settle, self._workers, self._progress = settle, workers, progress
+        self._seen, self._told = books.seen(), dict[int, float]()
+
+    def look(self, patient: bool) -> Iterator[Round]:
+        """A round after each commit. Logs that have almost settled are waited for, or if `patient` all."""
+        found = sorted(arrivals(self._source, self._seen), key=lambda each: (each.modified, each.name))
+        waits = [self._settle - each.quiet for each in found]
+        time.sleep(wait := max([0.0, *(each for each in waits if patient or each < 1.5)]))
+        ready = [each for each, own in zip(found, waits, strict=True) if own <= wait and self._is_unchanged(each)]
+        waiting = sorted({each.name for each in found} - {each.name for each in ready})
+        for batch in self._imported(ready):
+            new, good = self._books.enter(batch), [result for _, result in batch if not result.error]
+            self._seen |= {arrival.name: arrival.signature for arrival, _ in batch}
+            copies = sum(len(each.verdicts) for each in good) - len(new)
+            news = Round(
+                self._books.folder, len(good), len(new), sum(each.passed is False for each in new), copies, waiting
+            )
+            news.problems = [f"{arrival.name}: {result.error.cause}" for arrival, result in batch if result.error]
+            yield news
+        if ready or not self._told:
+            self._alerts.check()
+            self._told.setdefault(0, 0.0)
+        news = Round(self._books.folder, waiting=waiting)
+        for alert in self._alerts.untold():
+            if time.monotonic() > self._told.get(alert["id"], 0.0):
+                news.alerts += [alert] * (alert["id"] not in self._told)
+                self._told[alert["id"]] = time.monotonic() + _RETELL
+                news.problems += filter(None, [self._alerts.tell(alert)])
+        yield news
+
+    def _imported(self, ready: list[Arrival]) -> Iterator[list[tuple[Arrival, Imported]]]:
+        """In order, about once a second. A log that changed while it was read is left for the next look."""
+        names = {self._books.next_name(each.name): each for each in ready}
+        chunks, order = [[(each.path, name)] for name, each in names.items()], list(names)[::-1]
+        done, batch, due = dict[str, Imported](), [], time.monotonic() + _COMMIT_EVERY
+        workers = self._workers if len(ready) > 1 else 1
+        for result in spread(self._job, chunks, workers, self._progress, _LOGS_A_WORKER) if ready else ():
+            done[result.log] = result
+            while order and order[-1] in done:
+                arrival, own = names[order[-1]], done.pop(order.pop())
+                batch += [(arrival, own)] * self._is_unchanged(arrival)
+            if batch and (time.monotonic() > due or not order):
+                yield batch
+                batch, due = [], time.monotonic() + _COMMIT_EVERY
+
+    def _is_unchanged(self, arrival: Arrival) -> bool:
+        try:
+            return look(arrival.name, arrival.path).signature == arrival.signature
+        except OSError:
+            return False
