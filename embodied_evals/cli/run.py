@@ -25,6 +25,8 @@ def command(
         str | None, typer.Option(metavar="tuning|heldout|all", help="Which cases to run.", show_default="all")
     ] = None,
     workers: terminal.Workers = None,
+    ray: terminal.Ray = None,
+    gpus: terminal.Gpus = 0.0,
     out: terminal.Out = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish the experiment in --out.")] = False,
     policy_timeout: terminal.PolicyTimeout = 30.0,
@@ -54,6 +56,7 @@ def command(
         key: value for key, value in (("repeats", repeats), ("seed", seed), ("split", split)) if value is not None
     }
     options |= {"cases": cases, "engine": engine, "workers": workers, "out": out, "resume": resume}
+    options |= {"ray": ray, "gpus": gpus}
     options |= {"policy_args": terminal.pairs("--policy-arg", policy_arg), "policy_timeout": policy_timeout}
     options |= {"batch_size": batch_size, "plugins": plugin or (), "python": python, "latency": latency}
     try:

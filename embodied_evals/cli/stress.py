@@ -21,6 +21,8 @@ def command(
     baseline_arg: terminal.PolicyArgs = None,
     engine: terminal.Engine = "mujoco",
     workers: terminal.Workers = None,
+    ray: terminal.Ray = None,
+    gpus: terminal.Gpus = 0.0,
     out: terminal.Out = None,
     policy_timeout: terminal.PolicyTimeout = 30.0,
     python: terminal.Python = None,
@@ -31,6 +33,7 @@ def command(
     from embodied_evals.recording.episode import End
 
     options: dict[str, Any] = {"engine": engine, "workers": workers, "policy_timeout": policy_timeout, "python": python}
+    options |= {"ray": ray, "gpus": gpus}
     options |= {"policy_args": terminal.pairs("--policy-arg", policy_arg), "plugins": plugin or (), "out": out}
     options |= {"baseline": baseline, "baseline_args": terminal.pairs("--baseline-arg", baseline_arg)}
     with terminal.progress_bar("trials") as options["progress"]:

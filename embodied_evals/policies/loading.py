@@ -48,6 +48,8 @@ class PolicySource:
     wiring: Wiring = field(default_factory=Wiring)
     label: str = ""
     """The policy file that it came from, if one."""
+    given_args: Mapping[str, Any] | None = None
+    """The arguments as the user gave them, if paths in `args` have been changed to suit another machine."""
 
     @classmethod
     def of(cls, policy: Any, args: Mapping[str, Any] | None = None, **wiring: Any) -> PolicySource:
@@ -144,21 +146,17 @@ class PolicySource:
     def identity(self) -> dict[str, Any]:
         """The name, the arguments, and a hash of the code, the arguments and the files that they name."""
         target = None if self.wiring.python else self._target()
-        args = json.loads(json.dumps(dict(self.args), default=str, sort_keys=True))
+        args = json.loads(json.dumps(dict(self.given_args or self.args), default=str, sort_keys=True))
         # How a server is reached changes no action, and may have to change before a run can be resumed.
         hashed = {key: args[key] for key in args if not (self.adapter and key in ("in_flight", "api_key_env"))}
         total = hashlib.sha256(json.dumps([getattr(target, "__qualname__", ""), hashed]).encode())
-        files = self._elsewhere.files if self.wiring.python else _code_files(target)
+        files = self._elsewhere.files if self.wiring.python else code_files(target)
         if wiring := self.wiring.model_dump(mode="json", exclude_defaults=True, exclude={"python"}):
             total.update(json.dumps(wiring).encode())
         if self.adapter or self.wiring.python:
             kind, _, address = self.policy.partition(":")
             total.update(address.encode() * (kind != "onnx"))
-            # A large model keeps its weights in files beside it.
-            if kind == "onnx":
-                model = existing_file("model", address)
-                files += sorted(filter(Path.is_file, model.parent.glob(f"{glob.escape(model.name)}*")))
-        for path in (*files, *_named_files(args)):
+        for path in (*files, *self.data_files()):
             with path.open("rb") as file:
                 total.update(hashlib.file_digest(file, "sha256").digest())
         if not isinstance(self.policy, str):
@@ -168,6 +166,15 @@ class PolicySource:
         about: dict[str, Any] = {"wiring": wiring} if wiring else {}
         about |= {} if getattr(target, "is_repeatable", True) else {"repeatable": False}
         return {"name": self.name, "args": args, "hash": total.hexdigest()[:16], **about}
+
+    def data_files(self) -> list[Path]:
+        """Its model, and the files that its arguments name."""
+        files = list(_named_files(json.loads(json.dumps(dict(self.args), default=str, sort_keys=True))))
+        if not (self.adapter and self.policy.startswith("onnx:")):
+            return files
+        # A large model keeps its weights in files beside it.
+        model = existing_file("model", self.policy.removeprefix("onnx:"))
+        return sorted(filter(Path.is_file, model.parent.glob(f"{glob.escape(model.name)}*"))) + files
 
     def _target(self) -> Any:
         if not isinstance(self.policy, str):
@@ -236,7 +243,7 @@ def _names_a_file(file: Path, value: Any) -> bool:
     return False
 
 
-def _code_files(target: Any) -> list[Path]:
+def code_files(target: Any) -> list[Path]:
     """The file that defines the policy, and the modules from the same folder or package that it leads to."""
     start = inspect.getmodule(target if inspect.isclass(target) or inspect.isroutine(target) else type(target))
     if start is None or not Path(getattr(start, "__file__", None) or "").is_file():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import html
 import json
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import pandas
 
 MANIFEST, PLAN, JOURNAL, TABLE = "experiment.json", "plan.jsonl", "verdicts.jsonl", "trials.csv"
+_AFTER_KEY = b',"split":'
 LOG_ENGINE = {"name": "log", "version": ""}
 
 
@@ -67,13 +69,27 @@ class Experiment:
     @cached_property
     def verdicts(self) -> list[Verdict]:
         """One for every planned trial, in the plan's order. A trial that has not run is unknown."""
-        found = {trial.key: Verdict(trial) for trial in self._lines(PLAN, trial_from)}
-        found.update((each.key, each) for each in self._lines(JOURNAL, Verdict.from_data) if each.key in found)
-        if stray := {task for task, _, _ in found} - self.rules.keys():
-            raise InputError(
-                f"the plan has a task, {stray.pop()!r}, that {MANIFEST} lacks.", Place(str(self.path / PLAN))
-            )
-        return list(found.values())
+        return list(self.stream())
+
+    def stream(self) -> Iterator[Verdict]:
+        """As `verdicts`, one at a time, for an experiment too large to hold."""
+        # A line starts with its trial, in the same bytes in both files, so it is parsed only once it is known to count.
+        latest = {hash(line.partition(_AFTER_KEY)[0]): start for start, line in self._raw_lines(JOURNAL)}
+        with self._reading(JOURNAL), (self.path / JOURNAL).open("rb") as journal:
+            for _, planned in self._raw_lines(PLAN):
+                if (start := latest.get(key := hash(planned.partition(_AFTER_KEY)[0]))) == -1:
+                    continue
+                if start is None:
+                    with self._reading(PLAN):
+                        verdict = Verdict(trial_from(json.loads(planned)))
+                else:
+                    journal.seek(start)
+                    verdict = Verdict.from_data(json.loads(journal.readline()))
+                if verdict.trial.case.task not in self.rules:
+                    cause = f"the plan has a task, {verdict.trial.case.task!r}, that {MANIFEST} lacks."
+                    raise InputError(cause, Place(str(self.path / PLAN)))
+                latest[key] = -1
+                yield verdict
 
     @cached_property
     def tasks(self) -> dict[str, Task]:
@@ -85,8 +101,10 @@ class Experiment:
 
     def verdict(self, trial: Trial) -> Verdict:
         """That of one trial, without reading all the others."""
-        own = self._lines(JOURNAL, Verdict.from_data, trial.case.id.encode())
-        return [Verdict(trial), *(each for each in own if each.key == trial.key)][-1]
+        with self._reading(JOURNAL):
+            lines = (line for _, line in self._raw_lines(JOURNAL) if trial.case.id.encode() in line)
+            own = (Verdict.from_data(json.loads(line)) for line in lines)
+            return [Verdict(trial), *(each for each in own if each.key == trial.key)][-1]
 
     @property
     def is_of_logs(self) -> bool:
@@ -105,8 +123,10 @@ class Experiment:
         return [each for each in self.verdicts if self.shows(each.trial.case.split, heldout)]
 
     def rows(self) -> list[dict[str, Any]]:
-        mark = {"searched": True} if self.search else {}
-        return [trial_row(verdict, self.rules[verdict.key[0]]) | mark for verdict in self.verdicts]
+        return list(map(self.row, self.verdicts))
+
+    def row(self, verdict: Verdict) -> dict[str, Any]:
+        return trial_row(verdict, self.rules[verdict.trial.case.task]) | ({"searched": True} if self.search else {})
 
     def rates(self, split: str = "all") -> list[Rate]:
         """For each task and, if there are several, for `all` of them."""
@@ -154,17 +174,27 @@ class Experiment:
         unfinished |= any(each["error"] for each in self.manifest.get("logs", ()))
         return 1 if False in critical else 3 if unfinished or None in critical else 0
 
-    def _lines(self, name: str, parse: Any, holding: bytes = b"") -> Iterator[Any]:
-        place = Place(str(self.path / name))
+    def _raw_lines(self, name: str) -> Iterator[tuple[int, bytes]]:
+        """With where each starts. A line without its end is being written, or was when the run was killed."""
+        with self._reading(name), (self.path / name).open("rb") as file:
+            start = 0
+            for number, line in enumerate(file, 1):
+                if line.endswith(b"\n"):
+                    if not line.startswith(b'{"task":"') or _AFTER_KEY not in line:
+                        raise InputError("the file is damaged, or has been edited.", Place(str(file.name), number))
+                    yield start, line
+                start += len(line)
+
+    @contextlib.contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
         try:
-            with (self.path / name).open("rb") as file:
-                for number, line in enumerate(file, 1):
-                    place = place._replace(line=number)
-                    # A line without its end is being written, or was when the run was killed.
-                    if line.endswith(b"\n") and holding in line:
-                        yield parse(json.loads(line))
+            yield
+        except InputError:
+            raise
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-            raise InputError(f"the file is missing or damaged ({error!r:.100}).", place) from None
+            raise InputError(
+                f"the file is missing or damaged ({error!r:.100}).", Place(str(self.path / name))
+            ) from None
 
 
 def not_a_sample(path: Path) -> InputError:

@@ -10,6 +10,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -19,12 +20,13 @@ from embodied_evals.errors import InputError, Place
 from embodied_evals.recording.episode import ASSETS, End
 from embodied_evals.recording.experiment import JOURNAL, MANIFEST, PLAN, TABLE, Experiment
 from embodied_evals.recording.files import FORMAT_VERSION, PARTIAL, write_whole
-from embodied_evals.recording.tables import as_csv
+from embodied_evals.recording.tables import streamed_csv
 from embodied_evals.recording.verdict import Verdict, trial_data
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.task import Task
 from embodied_evals.version import __version__
 
+ENDED_EARLY = "Stopped after"
 DEFAULT_HOME = Path("recordings")
 
 
@@ -33,6 +35,17 @@ def check_free(out: Path) -> None:
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         advice = "Choose another --out" + (", or finish it with run --resume." if (out / MANIFEST).is_file() else ".")
         raise InputError(f"this already exists, and nothing is overwritten. {advice}", Place(str(out)))
+
+
+def clear_unborn(out: Path) -> None:
+    """Empty a folder in which a run was killed before it became an experiment."""
+    journal, ours = out / JOURNAL, {JOURNAL, PLAN, ASSETS, "episodes"}
+    if journal.is_file() and not journal.stat().st_size and not any(out.rglob("*.h5")):
+        entries = list(out.iterdir())
+        if all(entry.name in ours or entry.name.endswith(PARTIAL) for entry in entries):
+            with Journal(out):
+                for entry in sorted(entries, key=journal.__eq__):
+                    shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
 
 
 def new_folder(out: Path | None, default: Path) -> Path:
@@ -103,7 +116,7 @@ class Journal:
         """Take the trials that have not run out of the plan, and say so in the manifest."""
         experiment = Experiment(self.path)
         ran = [each.trial for each in experiment.verdicts if each.end != End.NOT_RUN]
-        note = f"Stopped after {len(ran)} of {len(experiment.verdicts)} trials, once the answer was known."
+        note = f"{ENDED_EARLY} {len(ran)} of {len(experiment.verdicts)} trials, once the answer was known."
         self.amend(notes=[*experiment.manifest["notes"], note])
         self.replan(ran)
 
@@ -144,7 +157,8 @@ class Journal:
         if not self._keeps_table:
             return
         start = time.monotonic()
-        write_whole(self.path / TABLE, as_csv(Experiment(self.path).rows()))
+        experiment = Experiment(self.path)
+        write_whole(self.path / TABLE, streamed_csv(map(experiment.row, experiment.stream())))
         # Rewriting the table takes longer as it grows, so it is done less often and stays a small share of the run.
         self._next_table = start + max(10.0, 200 * (time.monotonic() - start))
 

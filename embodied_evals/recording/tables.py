@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import json
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from embodied_evals.recording.verdict import Outcome, Verdict
@@ -88,3 +90,17 @@ def _cell(value: Any) -> Any:
         return json.dumps(value)
     # A spreadsheet would run text that starts like a formula.
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def streamed_csv(rows: Iterable[dict[str, Any]]) -> Iterator[bytes]:
+    """As `as_csv`, in pieces. The columns are known only after the last row, so the rows wait on disk."""
+    columns, rows, count = dict[str, Any](), iter(rows), 0
+    with tempfile.SpooledTemporaryFile(2**20) as spool:
+        while piece := list(itertools.islice(rows, 200)):
+            for row in piece:
+                columns |= row
+            spool.write(json.dumps(piece).encode() + b"\n")
+            count += 1
+        spool.seek(0)
+        yield as_csv([], list(columns))
+        yield from (as_csv(json.loads(spool.readline()), list(columns), header=False) for _ in range(count))

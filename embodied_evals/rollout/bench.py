@@ -15,7 +15,8 @@ from embodied_evals.recording.episode import End
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.recording.journal import Journal, default_folder, new_folder
 from embodied_evals.recording.verdict import Verdict
-from embodied_evals.rollout.crew import CannotTravel, Crew, Inline, Progress, cores
+from embodied_evals.rollout.cluster import Cluster
+from embodied_evals.rollout.crew import CannotTravel, Crew, Inline, Progress, Workers, cores
 from embodied_evals.rollout.foreign import make_rig
 from embodied_evals.rollout.regrade import RegradeJob
 from embodied_evals.rollout.schedule import Schedule
@@ -47,6 +48,10 @@ class Setup:
     latency: float | None = None
     """Seconds that the world runs on at each call of the policy."""
     plugins: Iterable[str | Path] = ()
+    ray: str | None = None
+    """The address of a Ray cluster to run on."""
+    gpus: float = 0.0
+    """How many GPUs each worker on the cluster gets. It may be a fraction."""
     progress: Progress | None = None
 
     def __post_init__(self) -> None:
@@ -54,6 +59,8 @@ class Setup:
         for name, value in limited.items():
             if value is not None and not value > 0:
                 raise InputError(f"the {name} must be more than 0, got {value}.")
+        if self.gpus and not (self.ray and (0 < self.gpus < 1 or (self.gpus > 0 and self.gpus % 1 == 0))):
+            raise InputError("--gpus goes with --ray, and is a fraction of one GPU or a whole number of them.")
         for plugin in self.plugins:
             import_code(plugin, "plugin")
 
@@ -78,7 +85,7 @@ class Bench:
             simulators.append(rig.simulator)
         self._job = TrialJob(plan.tasks, setup.source(policy), setup.engine, setup.policy_timeout, plan.head_start)
         self._stack = contextlib.ExitStack()
-        self._crew = _hire(self._job, setup.workers, self._expected)
+        self._crew = _hire(self._job, setup, self._expected)
         self._stack.push(self._crew.__exit__)
         self._schedule: Schedule | None = None
         self.provenance = {
@@ -139,7 +146,7 @@ class Bench:
         self.journal.mend()
         experiment = Experiment(self.journal.path)
         grader, trials = RegradeJob(self._plan.tasks, self.journal.path), []
-        for verdict in experiment.verdicts:
+        for verdict in experiment.stream():
             if verdict.end == End.NOT_RUN and experiment.episode_file(verdict).exists():
                 self.journal.add(verdict := grader.regrade(verdict))
             is_lost = verdict.state_hash and not experiment.episode_file(verdict).exists()
@@ -163,8 +170,11 @@ def _checked(plan: Plan, name: str, engine: str) -> BaseRig:
     return rig
 
 
-def _hire(job: TrialJob, workers: int | None, trials: int) -> Crew | Inline:
+def _hire(job: TrialJob, setup: Setup, trials: int) -> Workers:
     """A policy from a file always gets a process of its own, so that it can neither crash nor block the run."""
+    workers = setup.workers
+    if setup.ray:
+        return Cluster(job, setup.ray, workers, max(1, trials // _TRIALS_A_WORKER), setup.gpus)
     is_cheap = isinstance(job.policy.policy, str) and not job.policy.is_users_file
     size = min(workers or cores(), max(1, trials // _TRIALS_A_WORKER) if is_cheap and not workers else trials)
     if size > 1 or job.policy.is_users_file or threading.current_thread() is not threading.main_thread():

@@ -33,6 +33,8 @@ Progress = Callable[[float, int], None]
 """Is told how many trials are done, counting parts of those that run, and how many there are."""
 
 _GRACE = 3.0
+_SILENCE = 60.0
+"""A worker that shows no sign of life for this many seconds, and ten of the policy's time-outs, has hung."""
 # Ctrl-C is for the parent, which then ends its workers.
 _MAIN = """
 import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -47,6 +49,17 @@ class Job(Protocol):
         """Get ready, once in each worker."""
 
     def work(self, item: Any) -> Iterator[Any]: ...
+
+
+class Workers(Protocol):
+    size: int
+    greeting: Any
+    """What the job's `start` gave."""
+
+    def run(self, next_item: Callable[[], Any]) -> Iterator[tuple[Any, Any]]:
+        """Yields (item, message) for all that the job yields, then `Finished` or `Lost`, until `next_item` is None."""
+
+    def __exit__(self, *_: object) -> None: ...
 
 
 class Lost(NamedTuple):
@@ -80,7 +93,6 @@ class Inline:
         self.greeting = job.start(None)
 
     def run(self, next_item: Callable[[], Any]) -> Iterator[tuple[Any, Any]]:
-        """Yields (item, message) for all that the job yields, and then `Finished`, until `next_item` gives None."""
         while (item := next_item()) is not None:
             start = time.monotonic()
             with contextlib.closing(self._job.work(item)) as messages:  # type: ignore[type-var]
@@ -95,11 +107,11 @@ class Inline:
 
 
 class Crew:
-    """As `Inline`, in `size` processes. An item may end in `Lost`. `timeout` is the policy's, in seconds."""
+    """Does the job, which may come pickled, in `size` processes. `timeout` is the policy's, in seconds."""
 
-    def __init__(self, job: Job, size: int, timeout: float = float("inf")) -> None:
+    def __init__(self, job: Job | bytes, size: int, timeout: float = float("inf")) -> None:
         try:
-            self._job = cloudpickle.dumps(job)
+            self._job = job if isinstance(job, bytes) else cloudpickle.dumps(job)
         except Exception as error:
             raise CannotTravel(error) from None
         self.size, self._timeout = size, timeout
@@ -128,6 +140,8 @@ class Crew:
                     message = worker.receive()
                 elif began and time.monotonic() - began > self._timeout + _GRACE:
                     message = Lost("", in_call=True, is_overdue=True)
+                elif (silence := worker.silence(began)) > _SILENCE + 10 * self._timeout:
+                    message = Lost(f"the worker process hung for {silence:.0f} s", in_call=False, is_overdue=False)
                 else:
                     continue
                 if isinstance(message, Lost):
@@ -199,13 +213,20 @@ class _Worker:
         return message
 
     def give(self, item: Any) -> None:
-        self.item = item
+        self.item, self._heard = item, time.monotonic()
         with contextlib.suppress(OSError):
             self.connection.send(item)
 
+    def silence(self, began: float) -> float:
+        """Seconds since its last message, or since the last call of the policy that was seen to begin."""
+        self._heard = max(self._heard, began)
+        return time.monotonic() - self._heard if self.is_ready else 0.0
+
     def receive(self) -> Any:
+        self._heard = time.monotonic()
         if not self.is_ready:
             self.greeting()
+            self._heard = time.monotonic()
             return None
         message = self._read()
         if isinstance(message, Finished):

@@ -8,7 +8,7 @@ from typing import Any
 
 from embodied_evals.errors import InputError, Place
 from embodied_evals.recording.experiment import MANIFEST, Experiment
-from embodied_evals.recording.journal import check_free
+from embodied_evals.recording.journal import ENDED_EARLY, check_free, clear_unborn
 from embodied_evals.rollout.bench import Bench, Setup
 from embodied_evals.rollout.schedule import rounds
 from embodied_evals.spec.cases import Trial
@@ -41,6 +41,8 @@ def run(
         raise InputError("--resume needs the experiment to finish: give it as --out.")
     earlier = Experiment(folder) if resume and folder and (folder / MANIFEST).exists() else None
     if folder and not earlier:
+        if resume:
+            clear_unborn(folder)
         check_free(folder)
     setup = Setup(**options)
     plan = tasks if isinstance(tasks, Plan) else make_plan(listed(tasks), cases, repeats, seed, split)
@@ -65,13 +67,15 @@ def _must_run(plan: Plan) -> Callable[[Trial], bool]:
 
 
 def _check_same(earlier: Experiment, plan: Plan, provenance: dict[str, Any]) -> None:
-    manifest = earlier.manifest
+    manifest, trials = earlier.manifest, [each.trial for each in earlier.stream()]
+    if len(trials) < len(plan.trials) and any(note.startswith(ENDED_EARLY) for note in manifest["notes"]):
+        raise InputError("it ended once its answer was known, so there is nothing to resume.", Place(str(earlier.path)))
     differences = {
         "the policy, its arguments or a file that they name": manifest["policy"]["hash"]
         != provenance["policy"]["hash"],
         "the engine or its version": manifest["engine"] != provenance["engine"],
         "a task, scene or rule": manifest["task_hashes"] != {name: task.hash for name, task in plan.tasks.items()},
-        "the cases, repeats, split or seed": [each.trial for each in earlier.verdicts] != plan.trials,
+        "the cases, repeats, split or seed": trials != plan.trials,
     }
     if changed := [what for what, differs in differences.items() if differs]:
         cause = (

@@ -11,7 +11,7 @@ from pathlib import Path
 from embodied_evals.policies.clock import overdue
 from embodied_evals.recording.episode import End
 from embodied_evals.recording.verdict import Verdict
-from embodied_evals.rollout.crew import Crew, Finished, Inline, Lost, Progress
+from embodied_evals.rollout.crew import Finished, Lost, Progress, Workers
 from embodied_evals.rollout.trials import Order, Ready, Underway
 from embodied_evals.spec.cases import Trial
 
@@ -39,9 +39,7 @@ def rounds(trials: Sequence[Trial], must_run: Callable[[Trial], bool]) -> Iterat
 class Schedule:
     """`widths` is the most trials of each task that run together. `total` is how many all calls of `run` may bring."""
 
-    def __init__(
-        self, crew: Crew | Inline, total: int, widths: Mapping[str, int], folder: Path, timeout: float
-    ) -> None:
+    def __init__(self, crew: Workers, total: int, widths: Mapping[str, int], folder: Path, timeout: float) -> None:
         self._crew, self._widths, self._folder, self._timeout = crew, widths, folder, timeout
         self._ready: Ready = crew.greeting
         self._queues: deque[deque[Trial]] = deque()

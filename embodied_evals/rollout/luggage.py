@@ -1,0 +1,128 @@
+"""A job packed for a machine that shares no disk with this one.
+
+Its files keep their places relative to each other and to the working folder, below a scratch folder there.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from embodied_evals.errors import InputError, Place
+from embodied_evals.policies.loading import PolicySource, code_files
+from embodied_evals.rollout.trials import TrialJob
+from embodied_evals.spec.library import existing_file
+from embodied_evals.spec.task import Task
+from embodied_evals.spec.vocabulary import USER_TERMS
+
+MOST_BYTES = 4 * 10**9
+_MOST_SOURCES = 20_000
+_INSTALLED = (Path(__file__).parents[1], *(Path(sysconfig.get_path(key)) for key in ("stdlib", "purelib")))
+
+
+class Luggage(NamedTuple):
+    job: bytes
+    files: dict[str, bytes]
+    """By absolute path here."""
+    folder: str
+    import_path: list[str]
+
+    def unpack(self, root: Path) -> None:
+        """Afterwards this process works in the copy of the working folder, and imports from the copies."""
+        for name, content in self.files.items():
+            (path := root / name.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        (folder := root / self.folder.lstrip("/")).mkdir(parents=True, exist_ok=True)
+        os.chdir(folder)
+        sys.path[:0] = [str(root / each.lstrip("/")) for each in self.import_path]
+
+
+def pack(job: TrialJob) -> Luggage:
+    sources, files = [job.policy], set[Path]()
+    for task in job.tasks.values():
+        if supervisor := task.settings.supervisor:
+            sources.append(PolicySource.named_in(task.source.path, supervisor.policy, supervisor.args))
+            files |= {Path(sources[-1].label)} if sources[-1].label else set()
+        if (environment := task.scene.gymnasium) and environment.home:
+            files.update(_code(str(environment.home / environment.env)) if ".py:" in environment.env else ())
+    for source in sources:
+        files.update(source.data_files(), _code(source.policy) if not source.adapter else ())
+    files.update(path for term in USER_TERMS.values() for path in _code(term.function))
+    if (size := sum(path.stat().st_size for path in files)) > MOST_BYTES:
+        cause = (
+            f"the policy's files come to {size / 1e9:.1f} GB, and at most {MOST_BYTES / 1e9:g} GB travel to a cluster."
+        )
+        raise InputError(f"{cause} Put them on its nodes, and name them in the policy's code.")
+    contents = {os.path.abspath(path): path.read_bytes() for path in files}  # noqa: PTH100
+    folders = {str(parent) for name in contents for parent in Path(name).parents}
+    moved = replace(
+        job, policy=_moved_policy(job.policy), tasks={name: _moved(task) for name, task in job.tasks.items()}
+    )
+    try:
+        pickled = cloudpickle.dumps(moved)
+    except Exception as error:
+        raise InputError(f"the policy cannot be sent to a cluster ({error}). Name it as file.py:name.") from None
+    own = (os.path.abspath(each) for each in sys.path)  # noqa: PTH100
+    return Luggage(pickled, contents, str(Path.cwd()), [each for each in own if each in folders])
+
+
+def _code(policy: Any) -> Iterator[Path]:
+    """Of a named policy, all the Python in its folder: which of it is needed shows only once it is imported."""
+    if not isinstance(policy, str):
+        yield from (path for path in code_files(policy) if not any(map(path.is_relative_to, _INSTALLED)))
+        return
+    where = policy.rpartition(":")[0]
+    if not where.endswith(".py") and not (where and list(Path().glob(f"{where.partition('.')[0]}*"))):
+        return
+    home, count = existing_file("policy", where).parent if where.endswith(".py") else Path(), 0
+    for folder, inner, names in os.walk(home):
+        inner[:] = [name for name in inner if name.isidentifier() and not Path(folder, name, "pyvenv.cfg").exists()]
+        yield from (Path(folder, name) for name in names if name.endswith(".py") and Path(folder, name).is_file())
+        if (count := count + sum(name.endswith(".py") for name in names)) > _MOST_SOURCES:
+            cause = f"over {_MOST_SOURCES:,} Python files would travel with the policy. Give it a folder of its own."
+            raise InputError(cause, Place(str(home)))
+
+
+def _relative(value: Any) -> Any:
+    """With each path that exists taken from the working folder."""
+    if isinstance(value, dict):
+        return {key: _relative(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_relative, value))
+    is_rooted = isinstance(value, str | Path) and str(value).strip("/~") and str(value)[0] in "/~"
+    if is_rooted and os.path.exists(path := os.path.expanduser(value)):  # noqa: PTH110, PTH111
+        return type(value)(os.path.relpath(path))
+    return value
+
+
+def _moved_name(policy: str) -> str:
+    if policy.startswith("onnx:"):
+        return f"onnx:{_relative(policy.removeprefix('onnx:'))}"
+    where, _, name = policy.rpartition(":")
+    return f"{_relative(where)}:{name}" if where.endswith(".py") else _relative(policy)
+
+
+def _moved_policy(source: PolicySource) -> PolicySource:
+    named = {"policy": _moved_name(source.policy), "label": source.name} if isinstance(source.policy, str) else {}
+    return replace(source, args=_relative(dict(source.args)), given_args=source.args, **named)  # type: ignore[arg-type]
+
+
+def _moved(task: Task) -> Task:
+    """Its stored form, and so its hash, stay as they are."""
+    settings, scene = task.settings, task.scene
+    if own := settings.supervisor:
+        own = own.model_copy(update={"policy": _moved_name(own.policy), "args": _relative(own.args)})
+        settings = settings.model_copy(update={"supervisor": own})
+    if scene.gymnasium:
+        environment = scene.gymnasium.model_copy(update={"home": _relative(scene.gymnasium.home)})
+        scene = scene.model_copy(update={"gymnasium": environment})
+    moved = replace(task, settings=settings, scene=scene, source=replace(task.source, path=_relative(task.source.path)))
+    vars(moved)["stored"] = task.stored
+    return moved
