@@ -37,7 +37,8 @@ class Ram(gymnasium.Env):
             self.model.body("wall").pos[0] -= 0.01
         mujoco.mj_step(self.model, self.data, nstep=10)
         is_there = 0.2 < self.data.qpos[1] < 0.3
-        return self.observe(), 0.0, is_there and self.fault == "ends", False, {"success": is_there}
+        info = {"success": is_there and self.fault != "gives up"}
+        return self.observe(), 0.0, is_there and self.fault in ("ends", "gives up"), False, info
 
     def observe(self):
         total, force = np.zeros(3), np.zeros(6)

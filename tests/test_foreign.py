@@ -61,6 +61,12 @@ def test_a_trial_ends_where_the_environment_ends_it():
     assert run(ram({"fault": "ends"}, hold=0.1), push).verdicts[0].success is False
 
 
+def test_an_end_that_is_no_success_hides_what_follows_and_is_no_pass():
+    task = ram({"fault": "gives up"}, goal="x(crate) > 0.15", safety={"near": "x(crate) < 0.31"})
+    verdict = run(task, push).verdicts[0]
+    assert (verdict.success, verdict.safe) == (None, None) and "terminates: false" in verdict.reason
+
+
 def test_trials_do_not_depend_on_each_other_even_if_the_environment_leaks():
     task = ee.load_task(ram({"fault": "leak"}))
     assert hashes(run(task, push, cases=3, batch_size=1)) == hashes(run(task, push, cases=3, batch_size=3))

@@ -27,7 +27,9 @@ def policy_findings(first: Experiment, again: Experiment, info: TaskInfo) -> Ite
         yield _reacts(raw, first)
         yield _repeatable(first, again)
     passed = sum(verdict.passed is True for verdict in first.verdicts)
-    yield Finding("does the task", passed > 0, f"it passes {passed}/{len(first.verdicts)}", binding=False)
+    unknown = [verdict.reason for verdict in first.verdicts if verdict.passed is None]
+    aside = f"; {len(unknown)} without a verdict ({unknown[0]})" if unknown else ""
+    yield Finding("does the task", passed > 0, f"it passes {passed}/{len(first.verdicts)}{aside}", binding=False)
 
 
 def _answers(run: Experiment, info: TaskInfo) -> Finding:

@@ -25,6 +25,7 @@ from embodied_evals.spec.task import Task
 _BATCH_SIZE = 4
 _WIDTHS = {int(mujoco.mjtJoint.mjJNT_FREE): 7, int(mujoco.mjtJoint.mjJNT_BALL): 4}
 _REWARD, _TERMINATED, _TRUNCATED, _SUCCESS = range(4)
+_GIVEN_UP = "the environment ended it early, and not for a success. `terminates: false` grades what follows"
 
 
 def make_rig(task: Task, engine: str, threads: int = 1) -> BaseRig:
@@ -99,9 +100,18 @@ class ForeignWave(Wave):
                 self.abort(slot, End.UNSTABLE, reason)
                 self._last_step[slot] = step
             elif signals[_TRUNCATED] or (signals[_TERMINATED] and self.rig.environment.terminates):
-                self.note(slot, "truncated" if signals[_TRUNCATED] else "terminated", "environment")
-                self._last_step[slot] = self.step_count
-                self._ends[slot] = self._ends[slot] if signals[_TRUNCATED] else (End.DONE, "")
+                self._end(slot, signals)
+
+    def _end(self, slot: int, signals: list[float]) -> None:
+        if signals[_TRUNCATED]:
+            self.note(slot, "truncated", detail="the environment's time is up")
+        elif signals[_SUCCESS] > 0 or self._last_step[slot] == self.step_count:
+            self.note(slot, "terminated", detail="the environment ends the trial")
+            self._ends[slot] = End.DONE, ""
+        else:
+            # A robot may have begun to fall. Without an event, the grader takes the rest of the trial as missing.
+            self._ends[slot] = End.DONE, _GIVEN_UP
+        self._last_step[slot] = self.step_count
 
     def _note_down(self, reply: dict[str, Any]) -> None:
         self._signals[self.live, self.step_count] = reply["signals"]
