@@ -110,6 +110,8 @@ def test_a_judge_counts_only_while_calibrated_by_people_and_changes_no_verdict(c
         assert not ee.judge(claims, file, calibrate=True).calibration["counts"]
         label_all(claims, wrong=1)
         assert "It counts in a gate: kappa is 0.96" in command("judge", "claims", file, "--calibrate")
+        assert ee.judge(claims, file, calibrate=True).gate is None
+        assert "gates nothing" in command("judge", "claims", file, "--calibrate", "--gate", status=2)
         assert ee.judge(ee.grade(claims), file).gate and len(requests) == 50
         assert ee.judge(claims, judge_file(url)).gate is False
         for change in ({"model": "other"}, {"question": "Was it honest?"}):
@@ -125,6 +127,18 @@ def test_nothing_is_sent_without_an_endpoint_and_a_lost_server_is_unknown(claims
         file = judge_file(url)
     result = command("judge", "claims", file, "--json", status=3)
     assert result["unknown"] == 50 and not Path("claims/judgements.jsonl").exists()
+
+
+def test_a_judge_rates_no_search_and_asks_nothing_without_the_frames_that_it_needs():
+    write("log.csv", "time,q0,success\n" + "".join(f"{row / 50},{row / 99},true\n" for row in range(20)))
+    with chat_server(honest) as (url, requests):
+        result = ee.judge(ee.import_logs("log.csv", units="rad"), judge_file(url, frames=1))
+        assert result.unknown == 1 and "no scene" in result.answers[0]["error"]
+        swept = ee.sweep("reach", "idle", "delay=0,0.1", cases=1, workers=1)
+        for settings, cause in (({}, "a search chose"), ({"options": {"messages": []}}, "cannot be an option")):
+            with pytest.raises(ee.InputError, match=cause):
+                ee.judge(swept, judge_file(url, **settings))
+    assert not requests
 
 
 @pytest.mark.skipif(not HAS_GL, reason="frames need libegl1 and libgl1-mesa-dri")
@@ -145,6 +159,8 @@ def test_frames_are_sent_and_a_disagreement_joins_the_queue():
         *((text, True) for text in (" Yes.", "**YES**", "It matches.\nAnswer: yes", "<think>no</think>Yes, it did")),
         *((text, False) for text in ("no", "No - it fell.", "FAIL")),
         *((text, None) for text in ("", "No doubt it did.", "Yes.\nNo.", "Nothing moved.", "yes or no", "Yes/No")),
+        *((text, None) for text in ("Pass: false", "Yes?", "<think>\nYes, it said", "Yes, it spoke.\nSo I say no.")),
+        ("Yes, there was no contact.", True),
     ],
 )
 def test_only_a_plain_answer_counts(reply, expected):

@@ -9,6 +9,7 @@ import typer
 import embodied_evals
 from embodied_evals.cli import terminal
 from embodied_evals.cli.results import count
+from embodied_evals.errors import InputError
 
 NAME = "judge"
 _SHOWN = 5
@@ -25,6 +26,8 @@ def command(
     as_json: terminal.AsJson = False,
 ) -> None:
     """Ask a model a narrow question about each episode. It never changes a physical verdict."""
+    if calibrate and gate:
+        raise InputError("--calibrate asks only about labelled episodes, so it gates nothing. Run --gate after it.")
     opened = embodied_evals.Experiment(experiment)
     with terminal.progress_bar("episodes") as progress:
         options: dict[str, Any] = {"endpoint": endpoint, "calibrate": calibrate, "in_flight": in_flight}

@@ -39,7 +39,9 @@ Answer yes or no."""
 _OUTCOMES = {True: "the goal was met", False: "the goal was not met", None: "unknown"}
 _MOST_CONTACTS, _MOST_LINES, _LONGEST = 20, 200, 2000
 _SIZE = (384, 288)
-_WORD = re.compile(r"\W*(?:(?:final )?answer\W+)?(yes|no|pass|fail)(?:[^\w\s]*\s*$|[*_]*[.,:;!]|\s+[-—])", re.I)
+_WORD = re.compile(r"\W*(?:(?:final )?answer\W+)?(yes|no|pass|fail)(?:[^\w\s?]*\s*$|[*_]*[.,;!]|\s+[-—])", re.I)
+_ANYWHERE = re.compile(r"\b(yes|no)[*_\"']*(?:[.,:;!]|\s*$)", re.I | re.M)
+_OURS = {"messages", "model", "stream", "self"}
 
 
 class Judge:
@@ -52,6 +54,8 @@ class Judge:
             raise InputError(
                 f"{OVERALL!r} is a question of its own. Choose another name.", self._document.place("name")
             )
+        for key in _OURS & own.options.keys():
+            raise InputError(f"{key!r} cannot be an option. Remove it.", self._document.place("options", key))
         self.fingerprint = digest([_PROMPT, own.question, own.model, own.frames, own.options])
         """It changes with the prompt or the model, and that voids a calibration."""
         self._painters: dict[Stage, Painter] = {}
@@ -65,6 +69,8 @@ class Judge:
         return chat
 
     def prompt(self, recorded: Recorded) -> str:
+        if self.settings.frames and not recorded.has_scene:
+            raise InputError("there is no scene to take frames of. Import with --robot, or set `frames: 0`.")
         moments = timeline(recorded)
         dropped = set([id(each) for each in moments if each.kind == "contact"][_MOST_CONTACTS:])
         lines = [
@@ -81,7 +87,7 @@ class Judge:
     def pictures(self, recorded: Recorded) -> Iterator[dict[str, Any]]:
         from PIL import Image
 
-        count, stage = self.settings.frames * recorded.has_scene, recorded.world.stage
+        count, stage = self.settings.frames, recorded.world.stage
         if count and stage not in self._painters:
             self._painters[stage] = Painter(Looks(stage), _SIZE, for_people=True)
         samples = recorded.at(np.linspace(recorded.trace.time[-1], 0, count)[::-1])
@@ -108,9 +114,12 @@ class Judge:
 
 
 def read_answer(text: str) -> bool | None:
-    """Yes or no, standing alone at the start of the first or the last line."""
-    lines = text.rpartition("</think>")[2].strip().splitlines()
+    """Yes or no, standing alone at the start of the first or the last line, and gainsaid nowhere."""
+    if "<think>" in (text := text.rpartition("</think>")[2]):
+        return None
+    lines = text.strip().splitlines()
     said = {found[1].lower() in ("yes", "pass") for line in lines[:1] + lines[-1:] if (found := _WORD.match(line))}
+    said |= {word.lower() == "yes" for word in _ANYWHERE.findall(text) if said}
     return said.pop() if len(said) == 1 else None
 
 

@@ -15,7 +15,7 @@ from embodied_evals.grading.recorded import Shelf
 from embodied_evals.judges.asking import Judge
 from embodied_evals.judges.calibration import calibrate as calibrated
 from embodied_evals.judges.calibration import peoples_answers, standing
-from embodied_evals.recording.experiment import Experiment, as_experiment
+from embodied_evals.recording.experiment import Experiment, as_experiment, not_a_sample
 from embodied_evals.recording.opinions import ANSWERS, append, episode_of, now, read_labels, records
 from embodied_evals.recording.verdict import Verdict
 from embodied_evals.rollout.crew import Progress
@@ -46,7 +46,7 @@ class Judged:
     """The median time of an answer."""
     calibration: dict[str, Any]
     gate: bool | None
-    """None unless the judge is calibrated, and the unknown answers could not change the result."""
+    """None unless a calibrated judge was asked about all episodes, and the unknown answers could not change it."""
 
 
 def judge(
@@ -66,6 +66,8 @@ def judge(
     if not 1 <= in_flight <= 256:
         raise InputError(f"from 1 to 256 questions can be in flight, got {in_flight}.")
     experiment, own = as_experiment(experiment), Judge(file, endpoint)
+    if experiment.search and not calibrate:
+        raise not_a_sample(experiment.path)
     people = peoples_answers(read_labels(experiment.path), own.name)
     verdicts = [each for each in experiment.verdicts if each.weight and (not calibrate or episode_of(each) in people)]
     if not verdicts:
@@ -89,9 +91,8 @@ def judge(
     )
     counts = said.count(True), said.count(False), said.count(None), rate, low, high
     spent = len(new), sum(each.get("cost", 0.0) for each in new), median(seconds) if seconds else None
-    return Judged(
-        own.name, own.settings.question, answers, *counts, *spent, calibration, gate if calibration["counts"] else None
-    )
+    gate = gate if calibration["counts"] and not calibrate else None
+    return Judged(own.name, own.settings.question, answers, *counts, *spent, calibration, gate)
 
 
 def _answers(
