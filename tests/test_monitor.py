@@ -13,9 +13,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import COMMAND, ROOT, command, follow, write
+from log_makers import Bag, lerobot
 from playwright.sync_api import expect
 
 import embodied_evals as ee
+from embodied_evals.fleet.ledger import Recent
 from embodied_evals.monitor import books
 from embodied_evals.stats.drift import rises
 from embodied_evals.stats.intervals import weighted_wilson
@@ -84,6 +86,38 @@ def test_copies_halves_and_rubbish_neither_lose_nor_double_an_episode(start):
     write("logs/a.csv", log(2, rows=151, start=start))
     Path("logs/broken.mcap").unlink()
     assert watch().episodes == 1 and watch().logs == 0 and counted() == [0.38, 2.0, 3.0]
+
+
+def test_a_bag_and_a_data_set_whose_metadata_comes_last_count_once():
+    times = np.arange(50) / 50
+    for number in range(2):
+        Bag().joints(times + number).save(f"logs/bag_{number}.mcap")
+    Path("logs/bag").mkdir()
+    for file in Path("logs").glob("*.mcap"):
+        file.rename(Path("logs/bag", file.name))
+    lerobot("logs/set", [np.full((31, 6), number, "f4") for number in range(2)])
+    info = Path("logs/set/meta/info.json").rename("info.json")
+    assert watch().problems and counted() == [0.98, 0.98, 1.0, 1.0]
+    info.rename("logs/set/meta/info.json")
+    write("logs/bag/metadata.yaml", {"rosbag2_bagfile_information": {}})
+    assert not watch().problems and counted() == [1.0, 1.0, 1.98]
+    with Recent("out").ledger() as ledger:
+        assert not ledger.unreadable()
+    with pytest.raises(ee.InputError, match="is one log"):
+        ee.monitor("logs/set", once=True)
+
+
+def test_a_late_footer_and_a_corrected_outcome_replace_the_verdict():
+    whole = (file := Bag().joints(np.arange(50) / 50).save("logs/a.mcap")).read_bytes()
+    file.write_bytes(whole[:-20])
+    write("logs/b.csv", log(1))
+    watch()
+    assert [(each.end, each.success) for each in ee.Experiment("out").verdicts] == [("cut_off", None), ("logged", True)]
+    file.write_bytes(whole)
+    write("logs/b.csv", log(1, success=False))
+    watch()
+    assert {(each.end, each.success) for each in ee.Experiment("out").verdicts} == {("logged", None), ("logged", False)}
+    assert counted() == [0.38, 0.98]
 
 
 def test_a_log_that_is_being_written_waits_and_new_ones_show_on_an_open_page(visit):

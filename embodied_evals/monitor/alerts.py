@@ -25,7 +25,7 @@ class Alerts:
     def __init__(self, ledger: Ledger, webhook: str | None) -> None:
         self._ledger, self._webhook = ledger, webhook
         self._table = ledger.table()
-        self._names = ["does not pass", "has no verdict", "needs a stop or takeover"]
+        self._names = ["fails or has no verdict", "has no verdict", "needs a stop or takeover"]
         self._names += [f"breaks {rule}" for rule in ledger.rules]
 
     def check(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from embodied_evals.recording.verdict import Verdict
 from embodied_evals.spec.task import Task
 
 _GROWING = (JOURNAL, PLAN, TABLE)
+_PIECE = re.compile(r"[^/]+\.(db3|mcap)|data/.+\.parquet")
 _DATED = 1e9
 """A log that starts after this many seconds, in 2001, counts them from 1970."""
 
@@ -103,24 +105,40 @@ class Books:
         for number, own, is_cut in ledger.rows("select id, hash, is_cut from episodes where log = ?", last):
             if own not in hashes and (is_cut or has_grown):
                 self._retire(number, added)
+        self._absorb_pieces(arrival, hashes, last, added)
         log = f"{arrival.name}\n{generation + 1}"
         for verdict in result.verdicts:
+            # A file that lacked only its footer had the same samples, but no verdict.
+            cut = ledger.rows("select id from episodes where hash = ? and is_cut", verdict.state_hash)
+            if cut and not verdict.detail:
+                self._retire(cut[0][0], added)
             if known := ledger.rows("select id, log from episodes where hash = ?", verdict.state_hash):
                 ledger.rows("update episodes set log = ? where id = ? and log = ?", log, known[0][0], last)
-            elif not self._is_part(verdict, arrival.name, added):
+            elif not self._is_part(verdict, arrival.name, last, added):
                 verdict.measures["weight"], start = self._weight(verdict), verdict.measures["start"] or 0.0
                 added[ledger.add(log, verdict, start if start > _DATED else arrival.modified)] = verdict
         values = arrival.name, arrival.signature, generation + 1, arrival.size, ending(arrival.path, arrival.size), ""
         ledger.rows("replace into logs values (?, ?, ?, ?, ?, ?)", *values)
 
-    def _is_part(self, verdict: Verdict, name: str, added: dict[int, Verdict]) -> bool:
-        """Two recordings of one robot from the very same moment are one run, and the longer one counts."""
+    def _absorb_pieces(self, whole: Arrival, hashes: set[str], last: str, added: dict[int, Verdict]) -> None:
+        """Until its metadata came, the files of a bag or a data set were taken as logs of their own."""
+        ledger, span = self.ledger, (f"{whole.name}/", f"{whole.name}0")
+        for name, generation in ledger.rows("select name, generation from logs where name > ? and name < ?", *span):
+            ledger.rows("update logs set error = '' where name = ?", name)
+            if _PIECE.fullmatch(inner := name.removeprefix(span[0])) and (whole.path / inner).exists():
+                for number, own in ledger.rows("select id, hash from episodes where log = ?", f"{name}\n{generation}"):
+                    if own in hashes:
+                        ledger.rows("update episodes set log = ? where id = ?", last, number)
+                    else:
+                        self._retire(number, added)
+
+    def _is_part(self, verdict: Verdict, name: str, last: str, added: dict[int, Verdict]) -> bool:
+        """Two recordings of one robot from the very same moment are one run. The longer counts, or a correction."""
         start, robot = verdict.measures["start"] or 0.0, str(verdict.trial.case.values.get("robot_id", ""))
         query = "select id, duration, is_cut, log from episodes where start = ? and robot = ?"
         for number, duration, is_cut, log in self.ledger.rows(query, start, robot) if start > _DATED else ():
-            if duration != (own := verdict.measures["duration"]) and (
-                robot or is_cut or verdict.detail or log.startswith(name)
-            ):
+            own, is_one_robot = verdict.measures["duration"], robot or is_cut or verdict.detail or log.startswith(name)
+            if log == last or (duration != own and is_one_robot):
                 if duration > own:
                     return True
                 self._retire(number, added)
@@ -151,7 +169,8 @@ class Books:
             return
         experiment, counted = Experiment(self.folder), {own for (own,) in self.ledger.rows("select hash from episodes")}
         kept = list({each.state_hash: each for each in experiment.verdicts if each.state_hash in counted}.values())
-        for verdict in (each for each in experiment.verdicts if each.state_hash not in counted):
+        keys = {each.key for each in kept}
+        for verdict in (each for each in experiment.verdicts if each.key not in keys):
             experiment.episode_file(verdict).unlink(missing_ok=True)
         self._journal.replan([each.trial for each in kept])
         rows = [_row(verdict, self.ledger.rules) for verdict in kept]

@@ -12,6 +12,7 @@ from typing import Any
 
 from embodied_evals.errors import InputError, Place
 from embodied_evals.fleet.importing import Imported, ImportJob
+from embodied_evals.fleet.sources import is_log
 from embodied_evals.monitor.alerts import Alerts, check_webhook
 from embodied_evals.monitor.arrivals import Arrival, arrivals, look
 from embodied_evals.monitor.books import Books
@@ -70,6 +71,8 @@ def monitor(
     source = Path(folder)
     if not source.is_dir():
         raise InputError("there is no such folder.", Place(str(source)))
+    if is_log(source.resolve()):
+        raise InputError("this folder is one log. Monitor the folder that it is in.", Place(str(source)))
     if not 0 < sample <= 1 or not settle >= 0:
         raise InputError("the sample is a share above 0 and up to 1, and the time to settle is not negative.")
     check_webhook(webhook)
