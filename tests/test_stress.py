@@ -84,6 +84,24 @@ def test_invalid_starts_and_what_the_baseline_fails_too_are_no_findings():
     assert keys(*searched(fault, baseline=lambda u, word: u[7] - 0.06)) == [["a.x"]]
 
 
+def test_a_failure_by_chance_gets_no_limits():
+    luck = np.random.default_rng(0)
+    search, probes = searched(lambda u, word: luck.random() - 0.1, budget=200)
+    lucky = [each.sentence(probes.space) for each in search.failures if each.is_whole and not each.is_confirmed]
+    assert lucky and all("may be chance" in each for each in lucky)
+
+
+def test_a_baseline_that_crashes_excuses_nothing():
+    write("p.py", "def act(obs): return 1 / 0")
+    found = ee.stress("reach", "idle", baseline="p.py:act", budget=20, workers=1).search
+    assert found["findings"] and "passes" not in found["lines"][0] and "ZeroDivisionError" in found["lines"][1]
+
+
+def test_a_perturbation_that_does_not_fit_says_what_it_needs():
+    with pytest.raises(ee.InputError, match="light needs a camera"):
+        ee.sweep("reach", "idle", "light")
+
+
 def test_a_real_search_is_repeatable_is_no_sample_and_promotes(visit):
     objects = {"mark": {"sphere": 0.01, "pos": [2, 2, 1], "fixed": True}}
     vary = {"mark.x": {"uniform": [2, 3]}, "mark.y": {"normal": [2, 0.1]}}

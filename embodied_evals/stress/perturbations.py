@@ -43,6 +43,14 @@ def of_key(key: str, levels: Sequence[Any]) -> Factor:
     return Factor(key, levels, lambda world, level, random: {key: level})
 
 
+def misfit(name: str) -> str:
+    """What a task must have for a standard perturbation, or nothing if that is not one."""
+    needs = dict.fromkeys(("position", "turn", "mass", "friction", "distractors"), "a loose object in a scene of ours")
+    needs |= dict.fromkeys(("push", "noise", "delay"), "a robot in a scene of ours")
+    needs |= {"start": "an arm in a scene of ours", "camera": "a camera that the scene places", "light": "a camera"}
+    return (needs | {"wording": "an instruction"}).get(name, "")
+
+
 def standard(stage: Stage) -> dict[str, Factor]:
     """Those that make sense for this task, by name."""
     if stage.scene.gymnasium:

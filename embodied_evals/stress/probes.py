@@ -18,7 +18,7 @@ GOAL, ERROR, HELP = "the goal", "an error", "a takeover"
 
 
 class Probe(NamedTuple):
-    """`causes` is why it counts as a failure, the first cause first. It is empty if the baseline does not pass."""
+    """`causes` is why it counts as a failure, the first cause first. It is empty if the baseline fails too."""
 
     point: np.ndarray
     verdict: Verdict
@@ -29,6 +29,8 @@ class Probes:
     def __init__(self, space: Space, budget: int, seed: int, run: Runner, baseline: Runner | None = None) -> None:
         self.space, self.left, self._seed, self._run, self._baseline = space, budget, seed, run, baseline
         self.done: dict[tuple[str, str, int], Probe] = {}
+        self.unopposed: list[str] = []
+        """For each failure on which the baseline crashed or has no verdict, why."""
         self.cost = 2 if baseline else 1
         """The most trials that one point takes."""
 
@@ -40,7 +42,10 @@ class Probes:
         chosen = [new[key] for key in new if key not in self.done][: max(0, self.left // self.cost - spare)]
         verdicts = self._run([trial for trial, _ in chosen]) if chosen else []
         failed = [verdict.trial for verdict in verdicts if causes_of(verdict)] if self._baseline else []
-        excused = {each.key for each in self._baseline(failed) if not each.passed} if self._baseline and failed else ()
+        theirs = self._baseline(failed) if self._baseline and failed else []
+        # A baseline that crashes or has no verdict does not show that the case is too hard.
+        excused = {each.key for each in theirs if causes_of(each) and each.end != End.POLICY_ERROR}
+        self.unopposed += [each.reason for each in theirs if not each.passed and each.key not in excused]
         self.left -= len(chosen) + len(failed)
         for (_, point), verdict in zip(chosen, verdicts, strict=True):
             self.done[verdict.key] = Probe(point, verdict, () if verdict.key in excused else causes_of(verdict))

@@ -47,6 +47,8 @@ class Failure:
         what = _VERBS.get(self.cause, f"breaks {self.cause}" + f" ({' and '.join(bodies)})" * bool(bodies))
         if not self.is_whole:
             return f"{what}; the budget ran out before it was shrunk"
+        if not self.is_confirmed:
+            return f"{what} in this case, but not when it runs again; that may be chance, so no limits are given"
         conditions = [self._condition(space, index) for index in self.edges]
         return f"{what} when {' and '.join(conditions)}" if conditions else f"{what} even in the nominal case"
 

@@ -37,7 +37,7 @@ def stress(
 ) -> Experiment:
     """Search for distinct failures, and shrink each, in at most `budget` trials. The result's `search` has them.
 
-    With a `baseline` policy, only cases that it passes count. Its trials are in the budget, and in the subfolder
+    With a `baseline` policy, cases that it fails too do not count. Its trials are in the budget, and in the subfolder
     `baseline`. `options` are those of `run`.
     """
     if not _LEAST_BUDGET <= budget <= MAX_CASES or seed < 0:
@@ -76,7 +76,7 @@ def _results(search: Search, probes: Probes, budget: int) -> dict[str, Any]:
     findings = [
         {"sentence": each.sentence(space), "cause": each.cause, "confirmed": each.is_confirmed}
         | {"case": each.shrunk.verdict.key[1], "values": each.shrunk.verdict.trial.case.values}
-        | {"matters": [space.axes[index].key for index in each.edges] if each.is_whole else None}
+        | {"matters": [space.axes[index].key for index in each.edges] if each.is_whole and each.is_confirmed else None}
         | {"found_case": each.found.verdict.key[1], "reason": each.shrunk.verdict.reason}
         for each in search.failures
     ]
@@ -99,13 +99,18 @@ def _results(search: Search, probes: Probes, budget: int) -> dict[str, Any]:
         "closest": closest,
         "unjudged": dict(unjudged),
         "baseline_fails_too": excused - unjudged["unstable simulations"],
+        "baseline_errors": len(probes.unopposed),
+        "baseline_error": next(iter(probes.unopposed), None),
     }
 
 
 def _lines(found: dict[str, Any]) -> list[str]:
     count, spent = len(found["findings"]), f"in {found['used']} trials of a budget of {found['budget']}"
-    beside = f" that {found['baseline']['name']} passes" if found["baseline"] else ""
+    beside = f" that {found['baseline']['name']} passes" if found["baseline"] and not found["baseline_errors"] else ""
     lines = [f"Found {count or 'no'} {'distinct ' * (count > 1)}failure{'s' * (count > 1)}{beside} {spent}."]
     lines[0] += " That is no proof that there is none." * (not count)
     lines += [f"In {found['baseline_fails_too']} more cases both fail."] * bool(found["baseline_fails_too"])
+    if found["baseline_errors"]:
+        lines += [f"{found['baseline_errors']} failed trials count though the baseline gave no answer on them"]
+        lines[-1] += f" ({found['baseline_error']})."
     return lines + [f"Left aside: {number} {what}." for what, number in found["unjudged"].items()]

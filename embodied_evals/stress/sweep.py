@@ -24,7 +24,7 @@ from embodied_evals.spec.plan import Plan, Target
 from embodied_evals.spec.task import Task, load_task
 from embodied_evals.spec.vary import canonical
 from embodied_evals.stress.curves import Cell, label, point, results
-from embodied_evals.stress.perturbations import Factor, of_key, standard
+from embodied_evals.stress.perturbations import Factor, misfit, of_key, standard
 
 CASES, HOLDS = 20, 0.9
 _STEPS, _MOST_LEVELS = 7, 200
@@ -58,6 +58,8 @@ def sweep(
         vary if isinstance(vary, Mapping) else dict(map(_parsed, listed(vary if isinstance(vary, str) else [*vary])))
     )
     factors = [_factor(stage, name, levels) for name, levels in asked.items()] or list(standard(stage).values())
+    if not factors:
+        raise InputError("no standard perturbation fits this task. Choose its values with --vary.", task.source.place())
     axes = [[(factor, level) for level in factor.levels] for factor in factors]
     cells: list[Cell] = list(itertools.product(*axes)) if len(asked) == 2 else [(each,) for own in axes for each in own]
     if not 0 < len(cells) * cases * repeats <= MAX_CASES:
@@ -106,7 +108,8 @@ def _factor(stage: Stage, name: str, levels: Iterable[Any] | None) -> Factor:
             raise InputError(f"the levels of {name} are like {', '.join(map(label, own.levels))}.")
         return Factor(name, given, own.change, own.unit, own.neutral, own.equip)
     if name not in keys:
-        raise InputError(f"{unknown('value to vary', name, keys | set(known))} Standard ones: {', '.join(known)}.")
+        cause = f"{name} needs {need}." if (need := misfit(name)) else unknown("value to vary", name, keys | set(known))
+        raise InputError(f"{cause} Standard ones that fit this task: {', '.join(known) or 'none'}.")
     if levels is None:
         if (varied := stage.task.settings.vary.get(name)) is None:
             raise InputError(f"the task does not vary {name}, so give its levels: {name}=LOW:HIGH or {name}=A,B,C.")
