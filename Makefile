@@ -17,8 +17,18 @@ lint: .venv/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.base
-	$(BIN)/python benchmarks/run.py
+# Other benchmarks pin their own versions, so each gets an environment.
+METAWORLD := metaworld packaging
+FETCH := gymnasium-robotics mujoco==3.3.7 'minari[create,hdf5]'
+PANDA := panda-gym
+ROBOSUITE := robosuite gymnasium mujoco==3.3.7
+PEERS := METAWORLD FETCH PANDA ROBOSUITE
+
+bench: .venv/.test $(PEERS:%=.venv/peers/%/done)
+	$(foreach peer,$(PEERS),$(peer)_PYTHON=$(CURDIR)/.venv/peers/$(peer)/bin/python) $(BIN)/python benchmarks/run.py
+
+.venv/peers/%/done:
+	$(PYTHON) -m venv $(@D) && $(@D)/bin/pip install -q $($*) && touch $@
 
 # Builds the wheel, installs it without extras away from the checkout, and runs the main job there.
 wheel-test: .venv/.base

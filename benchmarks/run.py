@@ -183,13 +183,19 @@ BENCHMARKS = {
     each.__name__: each for each in (expert, function, clutter, library, pybullet, workers, commands, comparison, pages)
 }
 
+SCRIPTS = ("features", "peers", "environments", "vector", "served", "stress", "fleet", "logs", "endurance")
+"""Files beside this one. They take no scale."""
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join([*BENCHMARKS, *SCRIPTS])}")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of cases")
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the best of this many")
     arguments = parser.parse_args()
-    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
+    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        for name in arguments.names or BENCHMARKS:
-            BENCHMARKS[name](Bench(Path(folder, name), arguments.scale, arguments.rounds))
+        for name in arguments.names or [*BENCHMARKS, *SCRIPTS]:
+            if name in SCRIPTS:
+                subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")], check=True)
+            else:
+                BENCHMARKS[name](Bench(Path(folder, name), arguments.scale, arguments.rounds))

@@ -2,7 +2,7 @@
 
 Each fault is planted in a policy, as a function of where four markers lie: eight varied values. The policy sinks its
 tool by that much, and a rule on the tool's height breaks where the function is negative. So the share of random cases
-that fail is known from the function alone. `--physics` runs real trials; without it, the function gives the verdicts.
+that fail is known from the function alone. With `--quick` the function gives the verdicts, and no trial runs.
 """
 
 import statistics
@@ -136,4 +136,5 @@ def main(physics):
 
 
 if __name__ == "__main__":
-    overhead() if "--overhead" in sys.argv else main("--physics" in sys.argv)
+    main("--quick" not in sys.argv)
+    overhead()

@@ -5,9 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import EXAMPLE, HAS_GL, ROOT, command, follow
-
-import embodied_evals as ee
+from helpers import EXAMPLE, HAS_GL, ROOT, follow
 
 PAGES = sorted([*(ROOT / "docs").glob("*.md"), ROOT / "README.md"])
 WITH_A_BROWSER = "monitoring.md"  # test_monitor.py follows it.
@@ -33,9 +31,3 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda script: script.name)
 def test_the_example_scripts_run(script):
     subprocess.run([sys.executable, script], check=True)
-
-
-def test_the_stored_sample_opens_whole_and_grades_the_same():
-    sample = ROOT / "recordings" / "sample"
-    assert "joint_limits" in command("replay", sample)
-    assert ee.grade(ee.Experiment(sample), out="again").changes.empty

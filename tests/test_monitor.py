@@ -262,3 +262,15 @@ def test_correlation_and_rank_violations():
         ("d", "c", True),
     ]
     assert result.mean_max_rank_violation == pytest.approx((0 + 0.5 + 0.5 + 0.3) / 4)
+
+
+def test_versions_and_robots_that_look_like_numbers_stay_as_they_are():
+    write("logs/a.csv", log(0, version="1.10", robot_id="007"))
+    write(
+        "logs/b.jsonl", pd.read_csv(write("b.csv", log(1, version=2, robot_id=8))).to_json(orient="records", lines=True)
+    )
+    watch()
+    found = [
+        (each.trial.case.values["policy"], each.trial.case.values["robot_id"]) for each in ee.Experiment("out").verdicts
+    ]
+    assert found == [("1.10", "007"), ("2", "8")]

@@ -95,7 +95,8 @@ class _Probe:
         first = self._run("first", policy, engine, _PROBE_CASES)
         backwards = replace(self._plan, trials=self._plan.trials[:_PROBE_CASES][::-1])
         again = run(backwards, policy, engine=engine, workers=1, batch_size=1, out=self._folder / f"{engine}-again")
-        self.result.findings[engine] = list(policy_findings(first, again, make_rig(self._task, engine).info))
+        rig = make_rig(self._task, engine)
+        self.result.findings[rig.simulator["name"]] = list(policy_findings(first, again, rig.info))
 
     def run_on(self, engine: str) -> dict[str, Experiment]:
         task, runs = self._task, {"idle": self._run("idle", PolicySource("idle"), engine)}
@@ -113,7 +114,7 @@ class _Probe:
             runs[rough] = self._run(rough, PolicySource(rough), engine, _PROBE_CASES)
         idle = runs["idle"]
         starts = [] if task.scene.gymnasium else [findings.settled(idle, Stage(task)), findings.no_overlap(idle)]
-        self.result.findings[engine] = [
+        self.result.findings[idle.manifest["engine"]["name"]] = [
             *starts,
             findings.goal_at_start(idle, task),
             findings.idle_outcome(idle, task),

@@ -40,7 +40,7 @@ def command(
         experiment = embodied_evals.stress(task, policy, budget=budget, seed=seed, **options)
     found, verdicts = experiment.search or {}, experiment.verdicts
     errors = [each.detail for each in verdicts if each.end == End.HARNESS_ERROR]
-    status = 1 if found["findings"] else 3 if errors or all(each.passed is None for each in verdicts) else 0
+    status = 1 if found["findings"] else 3 if errors or not any(each.passed for each in verdicts) else 0
     if as_json:
         terminal.print_json({"experiment": str(experiment.path), **found, "exit_status": status})
         raise typer.Exit(status)
@@ -57,7 +57,8 @@ def command(
         rows = [[name, f"{own['margin']:+.4g} {own['unit']}", own["case"]] for name, own in found["closest"].items()]
         terminal.table(["did not break", "closest margin", "case"], rows)
     for problem in errors[:1] or [each.reason for each in verdicts[: status == 3]]:
-        terminal.say(("Without a verdict: " + problem, "yellow"))
+        what = "A trial did not finish" if errors else "No trial passed, so the search had nothing to follow"
+        terminal.say((f"{what}: {problem}", "yellow"))
     promote = [["promote", experiment.path, "--task", task, "--suite", "regressions.yaml"]] * bool(found["findings"])
     terminal.suggest(["view", experiment.path], *promote)
     raise typer.Exit(status)

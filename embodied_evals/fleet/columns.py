@@ -17,6 +17,8 @@ from embodied_evals.spec.cells import TRUTHS, plain
 NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _DRESSED = re.compile(rf"[($]?{NUMBER.pattern} ?([-)%°]|rad|deg)?")
 """A number, or what a spreadsheet may make of one."""
+IDENTIFIER = re.compile(r"\s*(robot[\W_]*(id|name)|policy[\W_]*version)\s*", re.I)
+"""Columns that hold names, even where those look like numbers: 1.10 is not 1.1."""
 _WIDEST = 2048
 _EXACT = 2**53
 
@@ -35,7 +37,10 @@ def _channels(stream: Stream, table: pa.Table, labels: Mapping[str, Sequence[str
         kind = column.type
         if pa.types.is_dictionary(kind):
             column, kind = column.cast(kind.value_type), kind.value_type
-        if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        if IDENTIFIER.fullmatch(name) and not hasattr(kind, "value_type"):
+            words = compute.utf8_trim(column.cast(pa.string()).fill_null(""), " \t'\"")
+            yield Channel(name, stream, words.to_numpy(zero_copy_only=False))
+        elif pa.types.is_string(kind) or pa.types.is_large_string(kind):
             yield from_text(name, stream, column.combine_chunks(), comma)
         elif pa.types.is_temporal(kind):
             yield Channel(name, stream, np.array(column.cast(pa.string()).fill_null("").to_pylist(), dtype=object))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from embodied_evals.fleet.columns import IDENTIFIER
 from embodied_evals.fleet.joints import Matcher, bare_name
 from embodied_evals.fleet.log import Channel, Log, natural_order
 from embodied_evals.spec.cells import TRUTHS, plain
@@ -58,7 +59,7 @@ def recognise(log: Log, matcher: Matcher | None) -> Draft:
         draft[key] += [{"channel": name} for name in _flags(log, key, pattern)]
     draft["outcome"] = _outcome(log)
     for key, pattern in _TEXTS.items():
-        if found := [name for name in _named(log, pattern) if log.channels[name].is_text]:
+        if found := [name for name in _named(log, pattern) if log.channels[name].is_text or IDENTIFIER.search(name)]:
             draft[key] = found[0]
     for name in _named(log, r"(.*\b)?safety (mode|status)( mode)?"):
         if "SafetyMode" in log.channels[name].stream.kind or log.find("actual_q_0"):

@@ -16,7 +16,7 @@ from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
 from embodied_evals.errors import InputError, Place
-from embodied_evals.fleet.columns import NUMBER, add_table
+from embodied_evals.fleet.columns import IDENTIFIER, NUMBER, add_table
 from embodied_evals.fleet.log import Log
 from embodied_evals.fleet.messages import Topic
 from embodied_evals.spec.cells import SUMMARY, heading, plain
@@ -37,6 +37,7 @@ class _Layout:
 def read_csv(path: Path) -> Log:
     log, layout = Log(path, "CSV"), _layout(path)
     odd: list[Any] = []
+    as_text = {str(index): pa.string() for index, name in enumerate(layout.names) if IDENTIFIER.fullmatch(name)}
 
     def keep(row: Any) -> str:
         odd.append(row)
@@ -47,7 +48,7 @@ def read_csv(path: Path) -> Log:
             path,
             arrow_csv.ReadOptions(skip_rows=layout.skip, column_names=list(map(str, range(len(layout.names))))),
             arrow_csv.ParseOptions(delimiter=layout.separator, invalid_row_handler=keep),
-            arrow_csv.ConvertOptions(timestamp_parsers=["never"]),
+            arrow_csv.ConvertOptions(timestamp_parsers=["never"], column_types=as_text),
         )
     except pa.ArrowInvalid as error:
         raise log.error(f"not a readable table: {error!s:.200}") from None

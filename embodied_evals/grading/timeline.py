@@ -53,7 +53,7 @@ def timeline(recorded: Recorded) -> list[Moment]:
         for name, rule in verdict.rules.items()
         if rule.passed is False
     ]
-    if (reached := verdict.measures["time_to_goal"]) is not None:
+    if (reached := verdict.measures.get("time_to_goal")) is not None:
         moments.append(Moment(reached, "goal", "the goal is met"))
     end = Moment(round(float(recorded.trace.time[-1]), 9), "end", verdict.end.value)
     return [*sorted(moments, key=lambda moment: moment.time), end]

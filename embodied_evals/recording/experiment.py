@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas
 
 MANIFEST, PLAN, JOURNAL, TABLE = "experiment.json", "plan.jsonl", "verdicts.jsonl", "trials.csv"
+_REQUIRED = ("created", "policy", "engine", "seed", "split", "notes", "task_hashes")
 _AFTER_KEY = b',"split":'
 LOG_ENGINE = {"name": "log", "version": ""}
 
@@ -44,6 +45,8 @@ class Experiment:
                 for name, stored in self.manifest["tasks"].items()
             }
             """The names of each task's safety rules."""
+            if missing := [key for key in _REQUIRED if key not in self.manifest]:
+                raise KeyError(missing[0])
             if not all(map(is_task_name, self.rules)):
                 raise ValueError("a task's name is not valid")
         except InputError:
@@ -225,4 +228,7 @@ def stored_task(stored: dict[str, Any], file: Path) -> Task:
             raise InputError("the model file has changed since it was stored.", Place(str(path)))
         return content
 
-    return restore_task(stored, file, read_asset)
+    try:
+        return restore_task(stored, file, read_asset)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"its task is damaged ({error!r:.100}).", Place(str(file))) from None

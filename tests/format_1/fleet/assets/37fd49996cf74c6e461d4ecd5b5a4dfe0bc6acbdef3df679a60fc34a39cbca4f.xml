@@ -1,0 +1,8 @@
+<mujoco>
+  <worldbody>
+    <body name="base">
+      <joint name="unmodelled" />
+      <inertial pos="0 0 0" mass="1" diaginertia="1 1 1" />
+    </body>
+  </worldbody>
+</mujoco>
