@@ -32,7 +32,8 @@ def made(folder, passed, rule=None, keep=(), **columns):
     write(f"{folder}/trials.csv", frame.to_csv(index=False))
     task = {"task": {"safety": [{"gentle": {}}], "behavior": {"keep": list(keep)}}}
     tasks = dict.fromkeys(frame.task, task)
-    write(f"{folder}/experiment.json", json.dumps({"format_version": 1, "tasks": tasks}))
+    about = {"created": "", "policy": {"name": folder}, "engine": {"name": "mujoco", "version": ""}, "split": "all"}
+    write(f"{folder}/experiment.json", json.dumps({"format_version": 1, "tasks": tasks, "notes": [], **about}))
     return folder
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pandas
 
 MANIFEST, PLAN, JOURNAL, TABLE = "experiment.json", "plan.jsonl", "verdicts.jsonl", "trials.csv"
-_REQUIRED = ("created", "policy", "engine", "seed", "split", "notes", "task_hashes")
+_REQUIRED = ("created", "policy", "engine", "split", "notes")
 _AFTER_KEY = b',"split":'
 LOG_ENGINE = {"name": "log", "version": ""}
 

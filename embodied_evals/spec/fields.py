@@ -13,6 +13,7 @@ from pydantic_core import PydanticCustomError
 
 from embodied_evals.errors import unknown
 
+_LARGEST = 1e30
 _DEGREES = r"^(-?)deg\(\s*([-+]?(?:\d+\.?\d*|\.\d+))\s*\)$"
 
 
@@ -52,6 +53,8 @@ def digest(data: Any, length: int = 16) -> str:
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"expected a number, got {str(value).lower()}")
+    if isinstance(value, int | float) and math.inf > abs(value) > _LARGEST:
+        raise ValueError(f"a number may be at most {_LARGEST:g} in size")
     if isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+", value):
         raise ValueError(f"write {value} with a decimal point")
     return to_radians(value)
