@@ -98,3 +98,15 @@ def test_check_finds_a_policy_that_does_not_fit(code, check, why):
 
 def test_check_passes_a_policy_that_fits():
     assert "went the same" in command("check", "cube-to-tray", "--policy", "expert", "--cases", 2)
+
+
+def test_a_policy_has_no_verdict_where_every_start_is_invalid():
+    task = task_file(goal="z(tool) > 0")
+    output = command("check", task, "--policy", "random", "--cases", 1, "--workers", 1, status=3)
+    assert "every case is invalid" in output and "0 of 1 task passed; 1 without a verdict" in output
+
+
+def test_progress_moves_within_a_task():
+    seen = []
+    ee.check(task_file(), policy="random", cases=1, workers=1, progress=lambda done, total: seen.append(done / total))
+    assert seen == sorted(seen) and 0.5 in seen and seen[-1] == 1

@@ -4,7 +4,10 @@ import subprocess
 import sys
 
 import pytest
-from helpers import COMMAND, STILL, command, task_file, write
+import typer
+from helpers import COMMAND, STILL, command, run, task_file, write
+
+from embodied_evals.cli import app
 
 
 def test_run_prints_rates_intervals_worst_trials_and_the_next_command():
@@ -104,3 +107,28 @@ def test_help_imports_nothing_heavy():
         "import sys, embodied_evals.cli; print({'numpy', 'mujoco', 'h5py', 'pandas', 'pydantic'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_every_command_has_json_a_summary_that_fits_and_help_for_each_flag():
+    for name, own in typer.main.get_command(app).commands.items():
+        assert not own.get_short_help_str(63).endswith("..."), name
+        assert all(each.help for each in own.params) and any("--json" in each.opts for each in own.params), name
+
+
+def test_an_ascii_locale_gets_escapes():
+    write("chatty.py", f"def act(obs): print('\\xe9'); return {STILL}")
+    task = task_file(instruction="caf\xe9", goal="signal('time') > 0.1")
+    plain = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert "m/s^3" in command("run", task, "--policy", "chatty.py:act", "--workers", 1, "--out", "out", env=plain)
+    assert "caf\\xe9" in command("replay", next(task.parent.glob("out/episodes/*/*.h5")), env=plain)
+
+
+def test_verify_counts_held_out_episodes_and_lists_them_only_when_asked():
+    experiment = run(task_file(time_limit=0.25, vary={"robot.joint1": {"uniform": [0, 1]}}), cases=12, out="out")
+    held = next(each for each in experiment.verdicts if each.trial.case.split == "heldout")
+    experiment.episode_file(held).unlink()
+    words = ["replay", "out", "--verify", "--workers", 1]
+    output, data = command(*words, status=1), command(*words, "--json", status=1)
+    assert "1 held-out episode did not" in output and held.key[1] not in output + str(data)
+    assert (data["total"], data["not_identical"]) == (12, 1)
+    assert held.key[1] in command(*words, "--show-heldout", status=1)

@@ -84,7 +84,7 @@ def test_kept_and_critical_cases_fail_the_gate_alone():
 def test_leaving_out_a_case_that_must_pass_is_no_way_through(marks):
     result = ee.compare(made("old", "0" * 20 + "1", **marks), made("new", "1" * 20))
     assert (result.verdict, result.exit_status) == ("better", 3)
-    assert "Only the baseline has 1 trials of job" in result.notes[0]
+    assert "Only the baseline has 1 trial of job" in result.notes[0]
 
 
 def test_repeats_of_a_case_are_one_piece_of_evidence():
@@ -202,7 +202,7 @@ def test_run_against_names_what_it_did_not_run():
     tasks = [lift_task(name="known", cases=critical), lift_task(name="other")]
     without_it = "heldout" if run(tasks[0]).trials.split[0] == "tuning" else "tuning"
     notes = " ".join(ee.run_against(run(tasks[0], cases=2, split=without_it), tasks, "idle", workers=1).notes)
-    assert "2 trials of other" in notes and "1 critical cases of known" in notes
+    assert "2 trials of other" in notes and "1 critical case of known" in notes
 
 
 def test_the_pytest_plugin_fails_with_reasons_and_saves_experiments():
@@ -216,3 +216,11 @@ def test_the_pytest_plugin_fails_with_reasons_and_saves_experiments():
     output = subprocess.run(words, capture_output=True, text=True).stdout
     assert "3 failed, 1 passed" in output and "safe_success is 0/3" in output and "gate: no answer" in output
     assert len(list(Path("kept").glob("*/trials.csv"))) == 5
+
+
+def test_a_ranking_names_the_experiment_that_shares_no_case():
+    made("old", "11"), made("odd", "11", case=["x", "y"]), made("new", "11"), made("far", "11", case=["v", "w"])
+    with pytest.raises(ee.InputError, match=r"^odd has none of the cases that the others share"):
+        ee.rank(["old", "odd", "new"])
+    with pytest.raises(ee.InputError, match=r"no case in common: old has job.*; odd has job.*; far has job"):
+        ee.rank(["old", "odd", "far"])

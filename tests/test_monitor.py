@@ -274,3 +274,15 @@ def test_versions_and_robots_that_look_like_numbers_stay_as_they_are():
         (each.trial.case.values["policy"], each.trial.case.values["robot_id"]) for each in ee.Experiment("out").verdicts
     ]
     assert found == [("1.10", "007"), ("2", "8")]
+
+
+def test_an_unreadable_log_is_listed_until_it_is_deleted():
+    def unreadable():
+        watch(workers=1)
+        with Recent("out").ledger() as ledger:
+            return [name for name, _ in ledger.unreadable()]
+
+    write("logs/good.csv", log(0)), write("logs/bad.mcap", "junk"), write("logs/worse.mcap", "junk")
+    assert unreadable() == ["bad.mcap", "worse.mcap"]
+    Path("logs/bad.mcap").unlink()
+    assert unreadable() == ["worse.mcap"] and len(counted()) == 1

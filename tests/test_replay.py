@@ -152,7 +152,7 @@ def test_another_policy_takes_up_an_episode_exactly(engine):
     assert not np.array_equal(before["actions"][21], after["actions"][21])
     assert [event[:3] for event in after.happened("handover")] == [(1.0, "handover", "Faulty")]
     assert ee.verify(second)[0].identical
-    with pytest.raises(ee.InputError, match="start differently"):
+    with pytest.raises(ee.InputError, match="starts differently"):
         ee.compare(first, second)
 
 

@@ -14,6 +14,7 @@ from embodied_evals.recording.verdict import Verdict
 from embodied_evals.scene.frames import Frames
 from embodied_evals.scene.world import Stage, World
 from embodied_evals.spec.task import Task
+from embodied_evals.words import count
 
 SETTLED = 0.001
 SETTLING_SECONDS = 1.0
@@ -113,7 +114,7 @@ def measurable(runs: Sequence[Experiment], task: Task) -> Finding:
     }
     if blind:
         return Finding("rules measurable", False, "; ".join(f"{name}: {why}" for name, why in blind.items()))
-    return Finding("rules measurable", True, f"the goal and {len(task.safety)} safety rules")
+    return Finding("rules measurable", True, f"the goal and {count(len(task.safety), 'safety rule')}")
 
 
 def exercised(runs: Sequence[Experiment], task: Task) -> Finding:
@@ -145,7 +146,7 @@ def disagreements(runs: Mapping[str, Mapping[str, Experiment]]) -> Iterator[dict
 
 
 def _cases(bad: Sequence[Verdict], run: Experiment) -> str:
-    return f"in {len(bad)} of {len(run.verdicts)} cases, such as {bad[0].key[1]}: "
+    return f"in {len(bad)} of {count(len(run.verdicts), 'case')}, such as {bad[0].key[1]}: "
 
 
 def _first(verdicts: Sequence[Verdict], but: Sequence[Verdict]) -> Verdict:

@@ -10,6 +10,7 @@ from embodied_evals.check.findings import Finding
 from embodied_evals.policies.interface import TaskInfo
 from embodied_evals.recording.episode import Driver, End, read_episode
 from embodied_evals.recording.experiment import Experiment
+from embodied_evals.words import count
 
 _MOSTLY = 0.5
 _FAR = 5.0
@@ -17,7 +18,12 @@ _FAR = 5.0
 
 def policy_findings(first: Experiment, again: Experiment, info: TaskInfo) -> Iterator[Finding]:
     """`again` has the same trials, run one at a time and in reverse order."""
-    yield _answers(first, info)
+    answers = _answers(first, info)
+    if answers.passed and all(verdict.invalid for verdict in first.verdicts):
+        advice = "Run `check` without --policy, and fix the task."
+        yield Finding("valid starts", None, f"every case is invalid: {first.verdicts[0].invalid}. {advice}")
+        return
+    yield answers
     actions = [np.zeros((0, info.size))]
     for verdict in (each for each in first.verdicts if each.state_hash):
         episode = read_episode(first.episode_file(verdict), ("raw_actions", "driver"))
@@ -70,6 +76,6 @@ def _repeatable(first: Experiment, again: Experiment) -> Finding:
     if differing := sum(a != b for a, b in pairs):
         is_known = "repeatable" in first.manifest["policy"]
         advice = "It cannot be seeded, so use --repeats." if is_known else "Seed it in reset(seed), and keep no state."
-        detail = f"{differing} of {len(pairs)} trials went otherwise when run again alone. {advice}"
+        detail = f"{differing} of {count(len(pairs), 'trial')} went otherwise when run again alone. {advice}"
         return Finding("repeatable", False, detail, binding=not is_known)
-    return Finding("repeatable", True, f"{len(pairs)} trials went the same when run again alone")
+    return Finding("repeatable", True, f"{count(len(pairs), 'trial')} went the same when run again alone")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,7 @@ def check(
     policy: Any = None,
     policy_args: Mapping[str, Any] | None = None,
     python: str | None = None,
+    policy_timeout: float = 30.0,
     workers: int | None = None,
     plugins: Iterable[str | Path] = (),
     progress: Progress | None = None,
@@ -61,30 +62,48 @@ def check(
     `engine` is one engine, several, or `both`. `reference` replaces the reference policy of every task.
     Given a `policy`, as `run` takes it, this checks instead whether that policy fits each task.
     """
+    if policy is None and (policy_args or python):
+        raise InputError("--policy-arg and --python are for the policy to check. Name it with --policy.")
     engines = list(dict.fromkeys(each for name in listed(engine) for each in (ENGINES if name == "both" else [name])))
     for name in engines:
         engine_class(name)
     for plugin in plugins:
         import_code(plugin, "plugin")
     plan = make_plan(listed(tasks), cases, 1, seed, "all")
-    results = []
-    for index, (name, task) in enumerate(plan.tasks.items()):
+    results: list[TaskCheck] = []
+    runs_a_task = len(engines) * (4 if policy is None else 2)
+
+    def advance(runs: float) -> None:
+        if progress:
+            progress(len(results) + runs / runs_a_task, len(plan.tasks))
+
+    for name, task in plan.tasks.items():
         trials = [trial for trial in plan.trials if trial.case.task == name]
         with tempfile.TemporaryDirectory() as folder:
-            probe = _Probe(Plan({name: task}, trials, plan.saved), reference, Path(folder), workers)
+            probe = _Probe(
+                Plan({name: task}, trials, plan.saved), reference, Path(folder), workers, policy_timeout, advance
+            )
             if policy is not None:
                 for each in engines:
                     probe.try_policy(PolicySource.of(policy, policy_args, python=python), each)
             elif len(runs := {each: probe.run_on(each) for each in engines}) == 2:
                 probe.result.comparisons = list(findings.disagreements(runs))
         results.append(probe.result)
-        if progress:
-            progress(index + 1, len(plan.tasks))
+        advance(0)
     return results
 
 
 class _Probe:
-    def __init__(self, plan: Plan, reference: Any, folder: Path, workers: int | None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        reference: Any,
+        folder: Path,
+        workers: int | None,
+        timeout: float,
+        advance: Callable[[float], None],
+    ) -> None:
+        self._timeout, self._advance, self._finished = timeout, advance, 0
         self._plan, self._folder, self._workers = plan, folder, workers
         (self._task,) = plan.tasks.values()
         own = PolicySource.named_in(self._task.source.path, self._task.settings.reference or "expert", {})
@@ -94,7 +113,7 @@ class _Probe:
     def try_policy(self, policy: PolicySource, engine: str) -> None:
         first = self._run("first", policy, engine, _PROBE_CASES)
         backwards = replace(self._plan, trials=self._plan.trials[:_PROBE_CASES][::-1])
-        again = run(backwards, policy, engine=engine, workers=1, batch_size=1, out=self._folder / f"{engine}-again")
+        again = self._run_plan(backwards, "again", policy, engine, workers=1, batch_size=1)
         rig = make_rig(self._task, engine)
         self.result.findings[rig.simulator["name"]] = list(policy_findings(first, again, rig.info))
 
@@ -126,4 +145,13 @@ class _Probe:
 
     def _run(self, label: str, policy: PolicySource, engine: str, most: int | None = None) -> Experiment:
         plan = Plan(self._plan.tasks, self._plan.trials[:most], self._plan.saved)
-        return run(plan, policy, engine=engine, workers=self._workers, out=self._folder / f"{engine}-{label}")
+        return self._run_plan(plan, label, policy, engine, workers=self._workers)
+
+    def _run_plan(self, plan: Plan, label: str, policy: PolicySource, engine: str, **options: Any) -> Experiment:
+        def progress(done: float, total: int) -> None:
+            self._advance(self._finished + done / max(total, 1))
+
+        options |= {"out": self._folder / f"{engine}-{label}", "policy_timeout": self._timeout}
+        experiment = run(plan, policy, engine=engine, progress=progress, **options)
+        self._finished += 1
+        return experiment

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 from typing import Annotated
 
@@ -65,7 +67,7 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print the 
 
     Start with: embodied-evals run cube-to-tray --policy expert
 
-    Exit status: 0 done, 1 a check failed, 2 bad input, 3 no verdict.
+    Exit status: 0 done, 1 a gate or check failed, 2 bad input, 3 no verdict.
     """
     if version:
         print(f"embodied-evals {__version__}")
@@ -73,6 +75,10 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 
 def main() -> None:
+    # Users' text, and what a policy prints in a worker, may hold what the locale cannot encode.
+    os.environ.setdefault("PYTHONIOENCODING", ":backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="embodied-evals")
     except InputError as error:

@@ -6,7 +6,7 @@ import typer
 
 import embodied_evals
 from embodied_evals.cli import terminal
-from embodied_evals.cli.results import count
+from embodied_evals.words import count
 
 NAME = "check"
 _SHOWN = 5
@@ -20,20 +20,26 @@ def command(
     ] = None,
     cases: Annotated[int, typer.Option(help="Cases of each task.")] = 20,
     seed: Annotated[int, typer.Option(help="Fixes the cases.")] = 0,
-    reference: Annotated[str | None, typer.Option(help="The policy that must pass, in place of the task's.")] = None,
-    policy: Annotated[str | None, typer.Option(help="Check instead whether this policy fits the tasks.")] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="POLICY", help="The policy that must pass, in place of the task's.")
+    ] = None,
+    policy: Annotated[
+        str | None, typer.Option("--policy", metavar="POLICY", help="Check instead whether this policy fits the tasks.")
+    ] = None,
     policy_arg: terminal.PolicyArgs = None,
+    policy_timeout: terminal.PolicyTimeout = 30.0,
     python: terminal.Python = None,
     workers: terminal.Workers = None,
     plugin: terminal.Plugins = None,
     as_json: terminal.AsJson = False,
 ) -> None:
-    """Test the tasks themselves: their starts, goals and rules. Or test that a policy fits them."""
+    """Test tasks' starts, goals and rules, or that a policy fits."""
     with terminal.progress_bar("tasks") as progress:
         options: dict[str, Any] = {
             "cases": cases,
             "seed": seed,
             "policy": policy,
+            "policy_timeout": policy_timeout,
             "workers": workers,
             "plugins": plugin or (),
         }
@@ -70,9 +76,10 @@ def command(
             if len(differing) > _SHOWN:
                 terminal.say(f"  and {len(differing) - _SHOWN} more, all listed by --json")
         terminal.say()
+    unknown = f"; {verdicts.count(None)} without a verdict" * (None in verdicts)
     terminal.say(
         (
-            f"{verdicts.count(True)} of {count(len(results), 'task')} passed.",
+            f"{verdicts.count(True)} of {count(len(results), 'task')} passed{unknown}.",
             _MARKS[[True, False, None, None][status]][1],
         )
     )

@@ -13,7 +13,12 @@ NAME = "compare"
 
 
 def command(
-    sources: Annotated[list[Path], typer.Argument(metavar="BASELINE CANDIDATE... | TABLE.csv")],
+    sources: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="BASELINE CANDIDATE... | TABLE.csv", help="Experiments, oldest first, or one table of outcomes."
+        ),
+    ],
     sequential: verdicts.Sequential = False,
     margin: verdicts.Margin = 0.05,
     measure: verdicts.Measure = "pass",

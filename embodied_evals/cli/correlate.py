@@ -7,8 +7,8 @@ import typer
 
 import embodied_evals
 from embodied_evals.cli import terminal
-from embodied_evals.cli.results import count
 from embodied_evals.errors import InputError
+from embodied_evals.words import count
 
 NAME = "correlate"
 
@@ -22,7 +22,10 @@ def command(
     ],
     as_json: terminal.AsJson = False,
 ) -> None:
-    """Say how well simulation predicts reality, over three or more policies."""
+    """Say how well simulation predicts reality.
+
+    It takes three or more policies.
+    """
     pairs = {name: rest.split(",") for name, _, rest in (each.partition("=") for each in policies)}
     if len(pairs) < len(policies) or any(len(pair) != 2 for pair in pairs.values()):
         raise InputError("give each policy once, as NAME=SIMULATED,REAL, such as v2=recordings/v2,17/20.")

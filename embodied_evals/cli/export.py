@@ -23,5 +23,8 @@ def command(
     ] = None,
     as_json: terminal.AsJson = False,
 ) -> None:
-    """Write one episode as a file that stands alone, to attach to a bug report or open in Foxglove."""
+    """Write one episode as a file that stands alone.
+
+    Attach it to a bug report, or open it in Foxglove.
+    """
     terminal.wrote(embodied_evals.export(target, out), as_json)

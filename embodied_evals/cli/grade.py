@@ -7,7 +7,8 @@ import typer
 
 import embodied_evals
 from embodied_evals.cli import terminal
-from embodied_evals.cli.results import count, print_summary
+from embodied_evals.cli.results import print_summary
+from embodied_evals.words import count
 
 NAME = "grade"
 _SHOWN = 10

@@ -9,7 +9,8 @@ import typer
 import embodied_evals
 from embodied_evals.cli import logs, terminal
 from embodied_evals.cli.incidents import print_incidents
-from embodied_evals.cli.results import count, print_summary
+from embodied_evals.cli.results import print_summary
+from embodied_evals.words import count
 
 NAME = "import"
 _SHOWN = 12
@@ -33,7 +34,10 @@ def command(
     plugin: terminal.Plugins = None,
     as_json: terminal.AsJson = False,
 ) -> None:
-    """Grade real logs by the same rules: ROS bags, MCAP, LeRobot, HDF5, CSV, Parquet, JSON Lines."""
+    """Grade real logs by the same rules as trials.
+
+    It reads ROS bags, MCAP, LeRobot, HDF5, CSV, Parquet and JSON Lines.
+    """
     from embodied_evals.report.summary import summarize
 
     options: dict[str, Any] = {

@@ -9,7 +9,7 @@ import typer
 
 import embodied_evals
 from embodied_evals.cli import terminal
-from embodied_evals.cli.results import count
+from embodied_evals.words import count
 
 if TYPE_CHECKING:
     from embodied_evals.fleet.incidents import Incident
@@ -29,7 +29,10 @@ def command(
     show_heldout: terminal.Heldout = False,
     as_json: terminal.AsJson = False,
 ) -> None:
-    """List stops, takeovers, lost grips, broken rules and failed outcomes."""
+    """List what went wrong in an experiment, and when.
+
+    An incident is a stop, a takeover, a lost grip, a broken rule or a failed outcome.
+    """
     found = embodied_evals.incidents(experiment, show_heldout=show_heldout)
     if as_json:
         terminal.print_json({"incidents": [each._asdict() for each in found]})

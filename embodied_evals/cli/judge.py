@@ -8,15 +8,15 @@ import typer
 
 import embodied_evals
 from embodied_evals.cli import terminal
-from embodied_evals.cli.results import count
 from embodied_evals.errors import InputError
+from embodied_evals.words import count
 
 NAME = "judge"
 _SHOWN = 5
 
 
 def command(
-    experiment: Annotated[Path, typer.Argument(metavar="EXPERIMENT")],
+    experiment: Annotated[Path, typer.Argument(metavar="EXPERIMENT", help="Of logs or of trials.")],
     file: Annotated[Path, typer.Argument(metavar="JUDGE.yaml", help="The question and the model.")],
     endpoint: Annotated[str | None, typer.Option(metavar="URL", help="In place of the file's.")] = None,
     calibrate: Annotated[bool, typer.Option("--calibrate", help="Measure it against people's labels.")] = False,

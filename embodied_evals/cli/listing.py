@@ -7,7 +7,10 @@ NAME = "list"
 
 
 def command(as_json: terminal.AsJson = False) -> None:
-    """List the tasks, suites, scenes, safety files, robots and policies."""
+    """List what can be used by name.
+
+    That is tasks, suites, scenes, safety files, robots and policies.
+    """
     from embodied_evals.policies.builtin import BUILT_IN
 
     entries = embodied_evals.list_library()

@@ -9,7 +9,7 @@ import typer
 
 import embodied_evals
 from embodied_evals.cli import logs, terminal
-from embodied_evals.cli.results import count
+from embodied_evals.words import count
 
 if TYPE_CHECKING:
     from embodied_evals.monitor.watching import Round
@@ -43,7 +43,10 @@ def command(
     plugin: terminal.Plugins = None,
     as_json: terminal.AsJson = False,
 ) -> None:
-    """Grade a fleet's logs as they arrive, and alert on a rise in failures."""
+    """Grade a fleet's logs as they arrive.
+
+    It alerts on a rise in failures. `view` shows its dashboard.
+    """
     options: dict[str, Any] = {"robot": robot, "task": task, "safety": safety or (), "mapping": mapping, "units": units}
     options |= {"rate": rate, "time_units": time_units, "calibration": calibration, "plugins": plugin or ()}
     options |= {"out": out, "once": once, "sample": sample, "webhook": webhook, "settle": settle, "workers": workers}

@@ -7,7 +7,7 @@ import typer
 
 import embodied_evals
 from embodied_evals.cli import terminal
-from embodied_evals.cli.results import count
+from embodied_evals.words import count
 
 NAME = "promote"
 
@@ -30,12 +30,16 @@ def command(
         typer.Option("--set", metavar="KEY=VALUE", help="A value that the episode lacks, such as cube.mass=0.2."),
     ] = None,
     engine: Annotated[
-        str, typer.Option(help="The engine on which the case is checked against the episode.")
+        str,
+        typer.Option(metavar="mujoco|pybullet", help="The engine on which the case is checked against the episode."),
     ] = "mujoco",
     plugin: terminal.Plugins = None,
     as_json: terminal.AsJson = False,
 ) -> None:
-    """Turn an incident, from a log or a failed trial, into a saved case in a suite."""
+    """Turn an incident into a saved case in a suite.
+
+    It may come from a log or from a failed trial.
+    """
     with terminal.progress_bar("episodes") as progress:
         results = embodied_evals.promote(
             target,

@@ -7,8 +7,9 @@ import typer
 
 import embodied_evals
 from embodied_evals.cli import terminal
-from embodied_evals.cli.results import count, show_values
+from embodied_evals.cli.results import show_values
 from embodied_evals.errors import InputError
+from embodied_evals.words import count
 
 if TYPE_CHECKING:
     from embodied_evals.report.story import Story
@@ -28,7 +29,9 @@ def command(
     start: Annotated[
         float | None, typer.Option("--from", metavar="SECONDS", help="Hand the episode to --policy at this time.")
     ] = None,
-    policy: Annotated[str | None, typer.Option(help="The policy that goes on --from that time.")] = None,
+    policy: Annotated[
+        str | None, typer.Option("--policy", metavar="POLICY", help="The policy that goes on --from that time.")
+    ] = None,
     policy_arg: terminal.PolicyArgs = None,
     task: Annotated[
         Path | None, typer.Option(metavar="FILE", help="With --from: the task, if its supervisor is your own code.")
@@ -36,9 +39,13 @@ def command(
     plugin: terminal.Plugins = None,
     out: terminal.Out = None,
     workers: terminal.Workers = None,
+    show_heldout: terminal.Heldout = False,
     as_json: terminal.AsJson = False,
 ) -> None:
-    """Tell what happened in an episode, film it, hand it to another policy, or verify recordings."""
+    """Tell what happened in an episode, or verify recordings.
+
+    It can also film the episode, or hand it to another policy.
+    """
     from embodied_evals.recording.files import check_writable
 
     if (start is None) != (policy is None) or (start is None and (policy_arg or task or plugin or out)):
@@ -46,7 +53,9 @@ def command(
     if verify:
         if video or policy:
             raise InputError("--verify stands alone. Run it apart from --video and --from.")
-        raise typer.Exit(_verify(target, workers, as_json))
+        raise typer.Exit(_verify(target, workers, show_heldout, as_json))
+    if show_heldout:
+        raise InputError("--show-heldout goes with --verify. To see a held-out trial, give its episode's file.")
     from embodied_evals.report.story import episode_of
 
     if video:
@@ -107,19 +116,38 @@ def _tell(story: Story, video: Path | None, as_json: bool) -> None:
     terminal.suggest(["view", story.episode])
 
 
-def _verify(target: Path, workers: int | None, as_json: bool) -> int:
+def _verify(target: Path, workers: int | None, show_heldout: bool, as_json: bool) -> int:
     with terminal.progress_bar("episodes") as progress:
         results = embodied_evals.verify(target, workers=workers, progress=progress)
     others = [result for result in results if not result.identical]
+    hidden = set() if show_heldout else _heldout_files(target)
+    listed = [result for result in others if result.episode not in hidden]
     if as_json:
-        terminal.print_json({"identical": not others, "episodes": [result._asdict() for result in results]})
+        episodes = [result._asdict() for result in results if result.episode not in hidden]
+        totals = {"total": len(results), "not_identical": len(others), "heldout_hidden": len(results) - len(episodes)}
+        terminal.print_json({"identical": not others, **totals, "episodes": episodes})
     else:
-        for result in others[:_SHOWN]:
+        for result in listed[:_SHOWN]:
             terminal.say(result.episode, ": ", (str(result), "red"))
-        if len(others) > _SHOWN:
-            terminal.say(f"and {len(others) - _SHOWN} more, all listed by --json")
+        if len(listed) > _SHOWN:
+            terminal.say(f"and {len(listed) - _SHOWN} more, all listed by --json")
+        if unlisted := len(others) - len(listed):
+            terminal.say(
+                (f"{count(unlisted, 'held-out episode')} did not replay bit for bit. --show-heldout says which.", "red")
+            )
         for note in dict.fromkeys(result.note for result in results if result.note and result.identical):
             terminal.say((f"Note: {note}.", "yellow"))
         same = f"{len(results) - len(others)} of {count(len(results), 'episode')} replayed bit for bit."
         terminal.say((same, "bold red" if others else "bold green"))
     return 1 if any(result.identical is False for result in others) else 3 if others else 0
+
+
+def _heldout_files(target: Path) -> set[str]:
+    if not target.is_dir():
+        return set()
+    experiment = embodied_evals.Experiment(target)
+    return {
+        str(experiment.episode_file(each))
+        for each in experiment.verdicts
+        if not experiment.shows(each.trial.case.split)
+    }

@@ -23,14 +23,19 @@ def command(
     show_heldout: terminal.Heldout = False,
     as_json: terminal.AsJson = False,
 ) -> None:
-    """Write one HTML file that opens offline: results, causes of failure and the worst episodes in 3-D."""
-    path = embodied_evals.report(
-        *experiments,
-        out=out,
-        episodes=episodes,
-        show_heldout=show_heldout,
-        margin=margin,
-        sequential=sequential,
-        measure=measure,
-    )
+    """Write the report as one HTML file that opens offline.
+
+    It has the results, the causes of failure and the worst episodes in 3-D.
+    """
+    with terminal.progress_bar("episodes") as progress:
+        path = embodied_evals.report(
+            *experiments,
+            out=out,
+            episodes=episodes,
+            show_heldout=show_heldout,
+            margin=margin,
+            sequential=sequential,
+            measure=measure,
+            progress=progress,
+        )
     terminal.wrote(path, as_json)

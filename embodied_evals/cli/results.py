@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from embodied_evals.cli.terminal import Cell, say, table
+from embodied_evals.words import count
 
 _LABELS = {"safe_success": "safe success", "success": "success", "safe": "safe"}
 _UNITS = {"time_to_goal": "s to the goal", "path_length": "m of path", "jerk": "m/s³ of jerk", "effort": "J of effort"}
@@ -27,16 +28,13 @@ def print_summary(summary: Mapping[str, Any]) -> None:
         header = ["all tasks" if task == "all" else task, "passed", "rate", "95% interval", "unknown", "worst margin"]
         table(header, [_row(rate, is_headline=rate is rates[0]) for rate in rates], right=(1, 2, 3, 4))
         if not has_rules:
-            say((f"{task} has no safety rules, so whether its trials were safe is unknown.", "yellow"))
+            lack = "No safety rules were given" if summary["is_of_logs"] else f"The task {task} has no safety rules"
+            say((f"{lack}, so safety is unknown. Add some with `grade --safety`.", "yellow"))
     say()
     _print_facts(summary)
     _print_worst(summary)
     say()
     say("Saved in ", summary["experiment"])
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def show_values(values: Mapping[str, Any]) -> str:

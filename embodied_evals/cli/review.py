@@ -8,13 +8,13 @@ import typer
 
 import embodied_evals
 from embodied_evals.cli import terminal
-from embodied_evals.cli.results import count
+from embodied_evals.words import count
 
 NAME = "review"
 
 
 def command(
-    experiment: Annotated[Path, typer.Argument(metavar="EXPERIMENT")],
+    experiment: Annotated[Path, typer.Argument(metavar="EXPERIMENT", help="Of logs or of trials.")],
     judge: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Answer this judge's question.")] = None,
     share: Annotated[float, typer.Option(help="The share of all episodes that is in the queue by chance.")] = 0.05,
     suite: Annotated[Path, typer.Option(metavar="FILE", help="Where the C key adds a case.")] = Path(
@@ -29,7 +29,7 @@ def command(
     browser: terminal.Browser = True,
     as_json: terminal.AsJson = False,
 ) -> None:
-    """Watch the episodes that need a person, blind, and label them by keyboard."""
+    """Watch the episodes that need a person, and label them blind."""
     options: dict[str, Any] = {"judges": judge or (), "share": share, "suite": suite, "task": task, "by": by}
     with embodied_evals.review(experiment, kind="model" if model else "person", port=port, **options) as viewer:
         reasons = Counter(why for _, why, _ in viewer.queue)

@@ -27,7 +27,10 @@ def command(
     workers: terminal.Workers = None,
     ray: terminal.Ray = None,
     gpus: terminal.Gpus = 0.0,
-    out: terminal.Out = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder for the experiment. It must be new, except with --resume."),
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish the experiment in --out.")] = False,
     policy_timeout: terminal.PolicyTimeout = 30.0,
     python: terminal.Python = None,

@@ -11,7 +11,9 @@ NAME = "schema"
 
 
 def command(
-    kind: Annotated[str, typer.Argument(metavar="scene|task|suite|safety|mapping|policy|judge")],
+    kind: Annotated[
+        str, typer.Argument(metavar="scene|task|suite|safety|mapping|policy|judge", help="The kind of file.")
+    ],
     as_json: terminal.AsJson = True,
 ) -> None:
     """Print the JSON Schema of a kind of file, for editors."""

@@ -17,8 +17,12 @@ def command(
     policy_arg: terminal.PolicyArgs = None,
     budget: Annotated[int, typer.Option(metavar="TRIALS", help="The most trials to run, shrinking included.")] = 400,
     seed: Annotated[int, typer.Option(help="Fixes the search.")] = 0,
-    baseline: Annotated[str | None, typer.Option(metavar="POLICY", help="Look for cases that this passes.")] = None,
-    baseline_arg: terminal.PolicyArgs = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="POLICY", help="Look only for failures in cases that this policy passes.")
+    ] = None,
+    baseline_arg: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An argument for the baseline's constructor.")
+    ] = None,
     engine: terminal.Engine = "mujoco",
     workers: terminal.Workers = None,
     ray: terminal.Ray = None,
@@ -29,7 +33,10 @@ def command(
     plugin: terminal.Plugins = None,
     as_json: terminal.AsJson = False,
 ) -> None:
-    """Search what a task varies for failures, and shrink each to the values that matter."""
+    """Search what a task varies for failures.
+
+    Each is shrunk to the values that matter.
+    """
     from embodied_evals.recording.episode import End
 
     options: dict[str, Any] = {"engine": engine, "workers": workers, "policy_timeout": policy_timeout, "python": python}

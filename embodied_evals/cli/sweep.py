@@ -6,7 +6,7 @@ import typer
 
 import embodied_evals
 from embodied_evals.cli import terminal
-from embodied_evals.cli.results import count
+from embodied_evals.words import count
 
 NAME = "sweep"
 
@@ -37,7 +37,10 @@ def command(
     plugin: terminal.Plugins = None,
     as_json: terminal.AsJson = False,
 ) -> None:
-    """Change one or two things on otherwise equal cases, and see how far a policy holds."""
+    """Find what a policy is sensitive to.
+
+    It changes one or two things on otherwise equal cases, and shows how far the policy holds.
+    """
     from embodied_evals.recording.episode import End
 
     options: dict[str, Any] = {"engine": engine, "workers": workers, "policy_timeout": policy_timeout, "python": python}
@@ -69,7 +72,7 @@ def command(
         terminal.say((f"Left out: {count(invalid, 'invalid start')}.", "yellow"))
     if errors:
         terminal.say(
-            (f"{count(len(errors), 'trial')} did not finish, and count as not passed: {errors[0].detail}", "yellow")
+            (f"{count(len(errors), 'trial')} did not finish, which counts as not passed: {errors[0].detail}", "yellow")
         )
     terminal.say("The plot is ", (str(plot), "bold"))
     terminal.suggest(["view", experiment.path])

@@ -32,14 +32,14 @@ POLICY_HELP = (
     "or one of expert, idle, random, reckless, boaster."
 )
 Python = Annotated[str | None, typer.Option(metavar="PATH", help="Another interpreter for the policy to run in.")]
-Policy = Annotated[str, typer.Option(help=POLICY_HELP)]
+Policy = Annotated[str, typer.Option("--policy", metavar="POLICY", help=POLICY_HELP)]
 Engine = Annotated[str, typer.Option(metavar="mujoco|pybullet", help="The physics engine.")]
 PolicyTimeout = Annotated[float, typer.Option(metavar="SECONDS", help="The longest a call of the policy may take.")]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster to run the trials on.")]
 Gpus = Annotated[float, typer.Option(help="With --ray, the GPUs for each worker. It may be a fraction.")]
 Port = Annotated[int, typer.Option(help="The port on 127.0.0.1.", show_default="a free one")]
 Browser = Annotated[bool, typer.Option(help="Open a browser, when run from a terminal.")]
-Safety = Annotated[list[str] | None, typer.Option(metavar="FILE", help="A safety file whose rules to add.")]
+Safety = Annotated[list[str] | None, typer.Option(metavar="NAME|FILE", help="A safety file whose rules to add.")]
 EpisodeOrWorst = Annotated[
     Path, typer.Argument(metavar="EPISODE|EXPERIMENT", help="Of an experiment, its worst trial.")
 ]
@@ -50,6 +50,7 @@ PolicyArgs = Annotated[
 Cell = str | tuple[str, str]
 """Text, or text and its style."""
 
+_PLAIN = str.maketrans({"³": "^3", "²": "^2", "█": "#"})
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -148,4 +149,6 @@ def _text(parts: Sequence[Cell]) -> Any:
     from rich.text import Text
 
     styled = (part if isinstance(part, tuple) else (part, "") for part in parts)
+    if console().options.ascii_only:
+        styled = ((text.translate(_PLAIN), style) for text, style in styled)
     return Text.assemble(*((_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text), style) for text, style in styled))

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from embodied_evals.cli.terminal import Cell, print_json, say, table
+from embodied_evals.words import count
 
 if TYPE_CHECKING:
     from embodied_evals.compare.comparison import Comparison
     from embodied_evals.compare.ranking import Ranking
 
 Sequential = Annotated[bool, typer.Option("--sequential", help="Use a test that may be repeated as cases come in.")]
-Margin = Annotated[float, typer.Option(help="The loss that still counts as no worse; 0.05 is 5 points.")]
+Margin = Annotated[
+    float, typer.Option(metavar="SHARE", help="The loss that still counts as no worse; 0.05 is 5 points.")
+]
 Measure = Annotated[str, typer.Option(metavar="pass|progress", help="What the verdict is about.")]
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the comparison as JUnit XML.")]
 Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a summary for a pull request.")]
@@ -44,7 +47,7 @@ def deliver(comparison: Comparison, as_json: bool, junit: Path | None, markdown:
         (comparison.candidate, "bold"),
         " against ",
         (comparison.baseline, "bold"),
-        f": {comparison.contrasts[0].cases} cases",
+        f": {count(comparison.contrasts[0].cases, 'case')}",
     )
     for kind, shown, color in (("regressions", 10, "bold red"), ("fixes", 3, "bold green")):
         if comparison.counts.get(kind):
@@ -78,7 +81,7 @@ def deliver(comparison: Comparison, as_json: bool, junit: Path | None, markdown:
 def print_ranking(ranking: Ranking) -> None:
     from embodied_evals.report.comparison import GATE
 
-    say(("Ranking", "bold"), f" on the {ranking.cases} cases that all have. Equal ranks cannot be told apart.")
+    say(("Ranking", "bold"), f" on the {count(ranking.cases, 'case')} that all have. Equal ranks cannot be told apart.")
     rows = [
         [
             str(each.rank),

@@ -19,6 +19,7 @@ from embodied_evals.rollout.run import run
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.fields import listed
 from embodied_evals.spec.plan import Target, make_plan
+from embodied_evals.words import count
 
 
 def run_against(
@@ -57,7 +58,8 @@ def run_against(
         )
     unmatched = Counter(trial.case.task for trial in plan.trials if trial.key not in keys and not trial.case.critical)
     plan.notes += [
-        f"{count} trials of {task} did not run: the baseline lacks them." for task, count in unmatched.items()
+        f"{count(number, 'trial')} of {task} did not run: the baseline lacks {'it' if number == 1 else 'them'}."
+        for task, number in unmatched.items()
     ]
     plan.trials = [trial for trial in plan.trials if trial.key in keys or trial.case.critical]
     plan.tasks = {

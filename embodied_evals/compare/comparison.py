@@ -19,6 +19,7 @@ from embodied_evals.compare.results import QUALITY, load_results
 from embodied_evals.errors import InputError, unknown
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.stats.paired import sign_flip_p
+from embodied_evals.words import count
 
 MEASURES = {"pass": "passed", "progress": "progress"}
 
@@ -110,10 +111,12 @@ def compare(
     _add_splits(pairs, result, measure)
     for side, table in (("baseline", pairs.old), ("candidate", pairs.new)):
         if missing := int(table["passed"].isna().sum()):
-            result.notes.append(f"{missing} paired trials of the {side} are unknown. They count against every claim.")
+            result.notes.append(
+                f"The {side} has no verdict in {count(missing, 'paired trial')}. That counts against every claim."
+            )
     if bare := [task for task in pairs.by_task if not pairs.candidate.rules[task]]:
         result.notes.append(
-            f"{', '.join(bare)} has no safety rules, so plain success is compared and safety is unknown."
+            f"There are no safety rules in {', '.join(bare)}, so plain success is compared and safety is unknown."
         )
     return result
 

@@ -11,6 +11,7 @@ from embodied_evals.compare.results import Results
 from embodied_evals.compare.unpaired import compare_unpaired
 from embodied_evals.recording.experiment import LOG_ENGINE
 from embodied_evals.stats.paired import holm
+from embodied_evals.words import count
 
 
 def are_different_fleets(*sides: Results) -> bool:
@@ -33,8 +34,10 @@ def fleet_contrasts(
     }
     if sequential:
         # Independent episodes may be paired in any order that ignores their outcomes.
-        count = min(len(baseline.table), len(candidate.table))
-        pairs = {measure: Outcomes(old[:count], new[:count], np.arange(count)) for measure, (old, new) in sides.items()}
+        shared = min(len(baseline.table), len(candidate.table))
+        pairs = {
+            measure: Outcomes(old[:shared], new[:shared], np.arange(shared)) for measure, (old, new) in sides.items()
+        }
         family = [(contrast(task if "." in measure else "all", measure, own), own) for measure, own in pairs.items()]
         rows, decision = [row for row, _ in family], decide(family, margin, sequential)
     else:
@@ -54,7 +57,7 @@ def fleet_contrasts(
         elif decision.verdict == "worse":
             decision = Decision.of("inconclusive", margin, decision.p_better)
     failures = [
-        f"It breaks {rule} in {broken} episodes, and the baseline in none."
+        f"It breaks {rule} in {count(broken, 'episode')}, and the baseline in none."
         for rule in same
         if (broken := (sides[f"rule.{rule}"][1] == 0).sum()) and not (sides[f"rule.{rule}"][0] == 0).any()
     ]

@@ -10,6 +10,7 @@ import pandas as pd
 from embodied_evals.compare.decision import Decision
 from embodied_evals.compare.pairing import Pairs
 from embodied_evals.spec.plan import kept_tasks
+from embodied_evals.words import count
 
 
 @dataclass
@@ -66,7 +67,7 @@ def gate(pairs: Pairs, decision: Decision, show_heldout: bool) -> Gate:
             failures.append(f"Critical or regression cases of {task} fail: {which(failed)}.")
         due = critical | (set(before.loc[before["passed"] == 1, "case"]) if task in kept else set())
         if due and (missing := due - set(trials["case"])):
-            questions.append(f"The candidate did not run {len(missing)} cases of {task} that must pass.")
+            questions.append(f"The candidate did not run {count(len(missing), 'case')} of {task} that must pass.")
         # A trial that already failed may have been cut short. Only an unknown headline leaves the question open.
         unknown = trials["passed"].isna() & ((trials["invalid"] != 1) | trials.index.isin(must_pass.index))
         if unknown.any():

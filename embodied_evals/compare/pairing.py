@@ -11,7 +11,9 @@ import pandas as pd
 from embodied_evals.compare.decision import Outcomes
 from embodied_evals.compare.results import KEY, Results
 from embodied_evals.errors import InputError
+from embodied_evals.words import count
 
+SAME_CASES = "Run the same tasks with the same --seed and --split."
 _GRADING = ("goal", "hold", "time_limit", "safety", "expect")
 _WORLD = ("scene", "pushes", "noise", "supervisor")
 
@@ -57,13 +59,13 @@ def pair(baseline: Results, candidate: Results) -> Pairs:
     invalid = (old["invalid"] == 1) & (new["invalid"] == 1) & ~moved
     obstacles: list[str] = []
     for key, rows, why in (
-        ("different_starts", moved, "start differently"),
-        ("invalid", invalid, "are invalid in both"),
+        ("different_starts", moved, ("starts differently, and is", "start differently, and are")),
+        ("invalid", invalid, ("is invalid in both, and is", "are invalid in both, and are")),
     ):
         left_out[key] = int(rows.sum())
         if rows.any():
             (obstacles if key == "different_starts" else notes).append(
-                f"{_counts(new[rows])} {why}, and are not paired."
+                f"{_counts(new[rows])} {why[int(rows.sum() > 1)]} not paired."
             )
     if (dropped := moved | invalid).all():
         raise InputError(f"no trial can be paired: {' '.join(obstacles + notes)} Run both policies on the same scene.")
@@ -120,18 +122,19 @@ def _physical(key: str, task: dict[str, object]) -> object:
 
 
 def _counts(rows: pd.DataFrame) -> str:
-    return ", ".join(f"{number} trials of {task}" for task, number in Counter(rows["task"]).items())
+    return ", ".join(f"{count(number, 'trial')} of {task}" for task, number in Counter(rows["task"]).items())
 
 
 def _unmatched(side: str, rows: pd.DataFrame) -> str:
-    return f"Only the {side} has {_counts(rows)}. They are not paired."
+    return f"Only the {side} has {_counts(rows)}. {'It is' if len(rows) == 1 else 'They are'} not paired."
 
 
 def _nothing_in_common(baseline: Results, candidate: Results) -> str:
-    sides = [
-        f"{side.path} has {', '.join(list(side.rules)[:5])} with seed {side.manifest.get('seed', '?')}"
-        for side in (baseline, candidate)
-    ]
-    return (
-        f"the experiments have no case in common: {sides[0]}, and {sides[1]}. Run the same tasks with the same --seed."
-    )
+    return f"the experiments have no case in common: {contents(baseline)}, and {contents(candidate)}. {SAME_CASES}"
+
+
+def contents(side: Results) -> str:
+    """What decides which cases an experiment has."""
+    split = side.manifest.get("split", "all")
+    drawn = f"seed {side.manifest.get('seed', '?')}" + f" and split {split}" * (split != "all")
+    return f"{side.path} has {', '.join(list(side.rules)[:5])} with {drawn}"

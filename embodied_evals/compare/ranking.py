@@ -13,12 +13,13 @@ import pandas as pd
 from embodied_evals.compare.comparison import MEASURES, check_options, judge
 from embodied_evals.compare.decision import ALPHA, MARGIN
 from embodied_evals.compare.gate import gate
-from embodied_evals.compare.pairing import pair
-from embodied_evals.compare.results import KEY, load_results
+from embodied_evals.compare.pairing import SAME_CASES, contents, pair
+from embodied_evals.compare.results import KEY, Results, load_results
 from embodied_evals.errors import InputError
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.stats.intervals import wilson
 from embodied_evals.stats.paired import holm, sign_flip_p
+from embodied_evals.words import count
 
 
 @dataclass
@@ -65,17 +66,14 @@ def rank(experiments: Sequence[str | Path | Experiment], *, margin: float = MARG
         raise InputError("a ranking needs at least two experiments.")
     whole = list(map(load_results, experiments))
     keys = [pd.MultiIndex.from_frame(side.table[KEY]) for side in whole]
-    common = keys[0]
-    for other in keys[1:]:
-        common = common.intersection(other)
-    if not len(common):
-        raise InputError("the experiments have no case in common. Run the same tasks with the same --seed.")
+    if not len(common := _common(keys)):
+        raise InputError(_odd_one_out(whole, keys))
     sides = [
         replace(side, table=side.table[own.isin(common)].reset_index(drop=True))
         for side, own in zip(whole, keys, strict=True)
     ]
     notes = [
-        f"{side.path} has {len(own) - len(common)} trials that another lacks."
+        f"{side.path} has {count(len(own) - len(common), 'trial')} that another lacks."
         for side, own in zip(whole, keys, strict=True)
         if len(own) > len(common)
     ]
@@ -105,3 +103,20 @@ def rank(experiments: Sequence[str | Path | Experiment], *, margin: float = MARG
             standings[winner].beats.append(standings[loser].experiment)
             standings[loser].rank += 1
     return Ranking(len(means), standings, notes)
+
+
+def _common(keys: Sequence[pd.MultiIndex]) -> pd.Index:
+    common: pd.Index = keys[0]
+    for other in keys[1:]:
+        common = common.intersection(other)
+    return common
+
+
+def _odd_one_out(sides: list[Results], keys: list[pd.MultiIndex]) -> str:
+    odd = [side for index, side in enumerate(sides) if len(_common(keys[:index] + keys[index + 1 :]))]
+    lead = (
+        f"{odd[0].path} has none of the cases that the others share"
+        if len(odd) == 1
+        else "the experiments have no case in common"
+    )
+    return f"{lead}: {'; '.join(map(contents, sides))}. {SAME_CASES}"

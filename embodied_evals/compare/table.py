@@ -15,6 +15,7 @@ from embodied_evals.compare.sheet import outcome, read_columns
 from embodied_evals.compare.unpaired import compare_unpaired
 from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.spec.cells import plain
+from embodied_evals.words import count
 
 _Side = dict[object, list[float]]
 """One policy's outcomes, by case."""
@@ -56,7 +57,9 @@ def compare_table(
     if any(value % 1 > 0 for side in sides for values in side.values() for value in values):
         row.measure = "progress"
     missing = sum(math.isnan(value) for values in sides[1].values() for value in values)
-    questions = [f"{missing} trials of {columns[1]} have no outcome. Fill them in, or remove the rows."] * bool(missing)
+    questions = [f"{columns[1]} has no outcome in {count(missing, 'trial')}. Fill them in, or remove the rows."] * bool(
+        missing
+    )
     notes += [f"{row.unknown} outcomes are unknown. They count against every claim."] * bool(row.unknown)
     notes += ["The trials are not paired."] * unpaired
     return Comparison(
@@ -75,7 +78,7 @@ def _wide(path: Path, columns: Sequence[str], case: str | None, unpaired: bool, 
             # Unpaired columns may differ in length.
             if cell.strip() or not unpaired:
                 side.setdefault(_case(cells[2], place) if case else place.line, []).append(outcome(cell, place))
-    notes += [f"{empty} rows have no outcome for either policy, and were left out."] * bool(empty)
+    notes += [f"Left out: {count(empty, 'row')} with no outcome for either policy."] * bool(empty)
     return sides
 
 
@@ -110,6 +113,6 @@ def _paired(sides: list[_Side], names: Sequence[str], path: Path, notes: list[st
         raise InputError("the two policies have no case in common. Use --unpaired.", Place(str(path)))
     for name, side in zip(names, sides, strict=True):
         if extra := sum(map(len, side.values())) - len(rows):
-            notes.append(f"{extra} trials of {name} have no partner, and were left out.")
+            notes.append(f"Left out: {count(extra, 'trial')} of {name} with no partner.")
     baseline, candidate, cluster = np.array(rows).T
     return Outcomes(baseline, candidate, cluster.astype(int))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -42,6 +43,12 @@ def arrivals(folder: Path, seen: Mapping[str, str], under: str = "") -> Iterator
                     yield found
             elif may_hold_logs(path):
                 yield from arrivals(path, seen, f"{name}/")
+
+
+def is_gone(folder: Path, name: str) -> bool:
+    """`name` is an arrival's, in which bytes that are no text are escaped."""
+    raw = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda found: chr(int(found[1], 16)), name)
+    return not any(os.path.lexists(folder / each) for each in (name, raw))
 
 
 def look(name: str, path: Path) -> Arrival:

@@ -53,6 +53,12 @@ class Books:
         """Each log's signature. Those that could not be read get another try, since the options may be new."""
         return dict(self.ledger.rows("select name, signature from logs where error = ''"))
 
+    def forget_errors(self, names: Sequence[str]) -> None:
+        """The rows stay, since earlier versions of those logs may have episodes that count."""
+        with self.ledger.committing():
+            for name in names:
+                self.ledger.rows("update logs set error = '', signature = '' where name = ?", name)
+
     def next_name(self, log: str) -> str:
         """What its episodes are to be named after. A file that has changed gives new ones."""
         generation = self._before(log)[0] + 1

@@ -14,7 +14,7 @@ from embodied_evals.errors import InputError, Place
 from embodied_evals.fleet.importing import Imported, ImportJob
 from embodied_evals.fleet.sources import is_log
 from embodied_evals.monitor.alerts import Alerts, check_webhook
-from embodied_evals.monitor.arrivals import Arrival, arrivals, look
+from embodied_evals.monitor.arrivals import Arrival, arrivals, is_gone, look
 from embodied_evals.monitor.books import Books
 from embodied_evals.recording.journal import DEFAULT_HOME
 from embodied_evals.rollout.crew import Progress, spread
@@ -111,6 +111,9 @@ class _Watcher:
 
     def look(self, patient: bool) -> Iterator[Round]:
         """A round after each commit. Logs that have almost settled are waited for, or if `patient` all."""
+        if gone := [name for name, _ in self._books.ledger.unreadable() if is_gone(self._source, name)]:
+            self._books.forget_errors(gone)
+            self._seen |= dict.fromkeys(gone, "")
         found = sorted(arrivals(self._source, self._seen), key=lambda each: (each.modified, each.name))
         waits = [self._settle - each.quiet for each in found]
         time.sleep(wait := max([0.0, *(each for each in waits if patient or each < 1.5)]))

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
+from embodied_evals.words import count
+
 if TYPE_CHECKING:
     from embodied_evals.compare.cases import ChangedCase
     from embodied_evals.compare.comparison import Comparison
@@ -27,7 +29,7 @@ def verdict_line(comparison: Comparison) -> str:
     decision = comparison.decision
     line = decision.why[0].upper() + decision.why[1:] + "."
     if decision.decided_at:
-        line += f" Known after {decision.decided_at} cases."
+        line += f" Known after {count(decision.decided_at, 'case')}."
     if decision.more_cases:
         return f"{line} About {decision.more_cases:,} more cases would settle it."
     if decision.verdict == "inconclusive":
@@ -67,7 +69,7 @@ def facts(comparison: Comparison) -> Iterator[str]:
     for side, each in comparison.consistency.items():
         named = f" ({', '.join(each.flaky_cases[:5])}{', ...' * (each.flaky > 5)})" * bool(each.flaky_cases)
         rates = f"pass@{each.k} {each.pass_at_k:.0%}, pass^{each.k} {each.pass_all_k:.0%}"
-        yield f"The {side}: {rates}, {each.flaky} flaky cases{named}"
+        yield f"The {side}: {rates}, {count(each.flaky, 'flaky case')}{named}"
 
 
 def heading(comparison: Comparison, kind: str) -> str:

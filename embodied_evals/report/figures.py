@@ -132,7 +132,7 @@ def plot_margins(*experiments: Source, task: str | None = None, show_heldout: bo
     opened = _opened(experiments)
     task, verdicts = _of_task(opened, task, show_heldout)
     if not (found := list(spreads(verdicts, opened[-1].rules[task]))):
-        raise InputError(f"{task} has no safety rules.")
+        raise InputError(f"the task {task} has no safety rules, so there is no margin to plot.")
     figure, grid = _grid(len(found), task)
     for axes, spread in zip(grid, found, strict=True):
         for index, (broken, kept) in enumerate(zip(spread.broken.counts, spread.kept.counts, strict=True)):

@@ -18,6 +18,7 @@ from embodied_evals.recording.experiment import Experiment, folder_of
 from embodied_evals.recording.files import REPORT_START, check_writable, save_text
 from embodied_evals.report.overview import Overview
 from embodied_evals.report.playback import playback
+from embodied_evals.rollout.crew import Progress
 
 EPISODES = 20
 _MOST_EPISODE_BYTES = 12_000_000
@@ -29,6 +30,7 @@ def report(
     out: str | Path | None = None,
     episodes: int = EPISODES,
     show_heldout: bool = False,
+    progress: Progress | None = None,
     **options: Any,
 ) -> Path:
     """Write the report of an experiment, or the comparison of a baseline and a candidate, and return its path.
@@ -44,7 +46,8 @@ def report(
     check_writable(path)
     parts, damaged, size = dict[str, str](), overview.damaged(), 0
     rows = (row for row in overview.worth_watching() if overview.rows[row].has_episode)
-    for row in itertools.islice(rows, 2 * episodes):
+    chosen = list(itertools.islice(rows, 2 * episodes))
+    for row in chosen:
         for baseline in (False, True):
             try:
                 packed = _episode_parts(
@@ -57,7 +60,10 @@ def report(
                 break
             size += sum(len(text) for key, text in packed.items() if key not in parts)
             parts |= packed
-        if sum(key.startswith("episode/") for key in parts) == episodes or size > _MOST_EPISODE_BYTES:
+        done = sum(key.startswith("episode/") for key in parts)
+        if progress:
+            progress(done, min(episodes, len(chosen)))
+        if done == episodes or size > _MOST_EPISODE_BYTES:
             break
     save_text(path, page(parts | {"overview": pack(overview.data), "damaged": pack(list(dict.fromkeys(damaged)))}))
     return path

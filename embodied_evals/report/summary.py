@@ -9,6 +9,7 @@ from typing import Any
 from embodied_evals.recording.episode import End
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.recording.verdict import Verdict
+from embodied_evals.words import count
 
 WORST_SHOWN = 3
 QUALITY = {"time_to_goal": "s", "path_length": "m", "jerk": "m/s^3", "effort": "J"}
@@ -36,7 +37,9 @@ def summarize(experiment: Experiment, heldout: bool = False) -> dict[str, Any]:
     successes = [each for each in verdicts if each.success]
     failures = worst_first(experiment, heldout)
     waiting = sum(each.end == End.NOT_RUN for each in verdicts)
-    unfinished = f"{waiting} trials have not run." + " Finish them with run --resume." * (not experiment.search)
+    unfinished = f"{count(waiting, 'trial', 'has', 'have')} not run." + " Finish with run --resume." * (
+        not experiment.search
+    )
     latencies = [value for each in verdicts if (value := each.measures.get("latency")) is not None]
     return {
         "experiment": str(experiment.path),

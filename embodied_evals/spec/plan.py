@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from embodied_evals import words
 from embodied_evals.errors import InputError, unknown
 from embodied_evals.spec.cases import SPLITS, Case, Trial, listed_cases, make_cases, merged
 from embodied_evals.spec.documents import Document, read_document
@@ -103,7 +104,7 @@ def _own_cases(plan: Plan, task: Task, count: int | None, seed: int, split: str)
         case for case in listed_cases(task, task.settings.cases) if case.critical and split not in ("all", case.split)
     ]:
         plan.notes.append(
-            f"{len(skipped)} critical cases of {task.name} are not in the split {split}, and did not run."
+            f"Not run, being outside the split {split}: {words.count(len(skipped), 'critical case')} of {task.name}."
         )
     return cases
 

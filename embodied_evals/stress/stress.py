@@ -19,6 +19,7 @@ from embodied_evals.spec.task import Task, load_task
 from embodied_evals.stress.probes import Probes
 from embodied_evals.stress.search import Search
 from embodied_evals.stress.space import Space
+from embodied_evals.words import count
 
 BUDGET = 400
 _LEAST_BUDGET = 20
@@ -105,12 +106,14 @@ def _results(search: Search, probes: Probes, budget: int) -> dict[str, Any]:
 
 
 def _lines(found: dict[str, Any]) -> list[str]:
-    count, spent = len(found["findings"]), f"in {found['used']} trials of a budget of {found['budget']}"
+    number, spent = len(found["findings"]), f"in {count(found['used'], 'trial')} of a budget of {found['budget']}"
     beside = f" that {found['baseline']['name']} passes" if found["baseline"] and not found["baseline_errors"] else ""
-    lines = [f"Found {count or 'no'} {'distinct ' * (count > 1)}failure{'s' * (count > 1)}{beside} {spent}."]
-    lines[0] += " That is no proof that there is none." * (not count)
-    lines += [f"In {found['baseline_fails_too']} more cases both fail."] * bool(found["baseline_fails_too"])
+    lines = [f"Found {number or 'no'} {'distinct ' * (number > 1)}failure{'s' * (number > 1)}{beside} {spent}."]
+    lines[0] += " That is no proof that there is none." * (not number)
+    lines += [f"In {count(found['baseline_fails_too'], 'more case')} both fail."] * bool(found["baseline_fails_too"])
     if found["baseline_errors"]:
-        lines += [f"{found['baseline_errors']} failed trials count though the baseline gave no answer on them"]
+        lines += [
+            f"{count(found['baseline_errors'], 'failed trial', 'counts', 'count')} though the baseline gave no answer"
+        ]
         lines[-1] += f" ({found['baseline_error']})."
     return lines + [f"Left aside: {number} {what}." for what, number in found["unjudged"].items()]
