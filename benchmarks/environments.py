@@ -18,10 +18,10 @@ import embodied_evals as ee
 HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE.parent / "examples" / "gymnasium"
 POLICIES = {
-    "metaworld-push": ("metaworld_policy.py:Scripted", 40),
+    "metaworld-push": ("metaworld_policy.py:Scripted", 80),
     "fetch-pick": ("scripted.py:fetch", 200),
     "panda-pick": ("scripted.py:panda", 200),
-    "robosuite-lift": ("scripted.py:lift", 16),
+    "robosuite-lift": ("scripted.py:lift", 60),
 }
 
 

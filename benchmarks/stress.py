@@ -34,15 +34,21 @@ FAULTS = {
     "thin slab": lambda u, word: np.maximum(np.abs(u[0] - 0.3 - 0.2 * u[4]) - 0.0049, 0.9 - u[3]),
     "one wording": lambda u, word: np.where(word == 4, np.hypot(u[1] - 1, u[2]) - 0.086, 0.3 + 0.2 * u[5]),
 }
-LATER_FAULTS = {
+HARD_FAULTS = {
     "beside a decoy": lambda u, word: np.minimum(
         0.05 + 0.5 * np.hypot(u[0] - 0.3, u[1] - 0.3), 2 * (np.hypot(u[6] - 0.9, u[7] - 0.15) - 0.0177)
     ),
+}
+"""The search was changed to suit this one, and still misses the goal on it."""
+LATER_FAULTS = {
+    "terraces": lambda u, word: np.floor(12 * (2.8186 - u[1] - u[4] - u[6])) / 12 + 1e-3,
+    "arc": lambda u, word: np.hypot(np.hypot(u[0] - 0.2, u[7] - 0.1) - 0.6, 0.3 * (u[3] - 0.35)) - 0.009,
     "rippled valley": lambda u, word: (
-        np.abs(u[2] - u[3] ** 2) + 0.5 * np.abs(u[3] - 0.8) + 0.02 * (1 + np.sin(25 * u[5])) - 0.031
+        np.abs(u[2] - u[3] ** 2) + 0.5 * np.abs(u[3] - 0.8) + 0.02 * (1 + np.sin(25 * u[5])) - 0.0275
     ),
 }
-"""Written after the search was tuned."""
+"""The search was never tuned on these."""
+ALL = FAULTS | HARD_FAULTS | LATER_FAULTS
 
 
 def task():
@@ -56,7 +62,7 @@ def task():
 
 class Planted:
     def __init__(self, fault):
-        self.fault = (FAULTS | LATER_FAULTS)[fault]
+        self.fault = ALL[fault]
 
     def act(self, obs):
         u = np.concatenate([obs[f"{name}_pos"][:2] for name in MARKERS]) - 2
@@ -75,7 +81,7 @@ class Found(Exception):
 
 def first_failure(name, seed, physics, budget=2000):
     """The trials up to the end of the first batch with a failure."""
-    fault, count, own = (FAULTS | LATER_FAULTS)[name], [0], task()
+    fault, count, own = ALL[name], [0], task()
 
     def judge(trial):
         values = trial.case.values
@@ -129,7 +135,7 @@ def overhead():
 
 
 def main(physics):
-    for name, fault in (FAULTS | LATER_FAULTS).items():
+    for name, fault in ALL.items():
         hit, counts = share(fault), [first_failure(name, seed, physics) for seed in range(20)]
         random, ours = np.log(0.5) / np.log1p(-hit), statistics.median(counts)
         print(f"{name}: {hit:.3%} of cases; median {ours:g} trials (most {max(counts):g}), {random / ours:.1f}x fewer")

@@ -41,6 +41,7 @@ import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)
 import json, sys; sys.path[:] = json.loads(sys.argv[3])
 from embodied_evals.rollout.crew import serve; serve()
 """
+_ANY_TEXT = {"PYTHONIOENCODING": ":backslashreplace"}
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -199,7 +200,7 @@ class _Worker:
                 [sys.executable, "-P", "-c", _MAIN, *map(str, handles), json.dumps(list(map(str, sys.path)))],
                 pass_fds=handles,
                 stdout=2,
-                env=(_ONE_THREAD if crew_size > 1 else {}) | dict(os.environ),
+                env=_ANY_TEXT | (_ONE_THREAD if crew_size > 1 else {}) | dict(os.environ),
             )
         self.connection = Connection(ours.detach())
         self.item: Any = None

@@ -15,6 +15,7 @@ _FIRST, _BATCH = 16, 8
 _REMEMBERED = 72
 _CANDIDATES = 256
 _MODELS = 3
+_SURPRISE, _SETTLED = 0.75, 40
 _TIME = "the time limit"
 
 
@@ -33,6 +34,7 @@ class Search:
         self._tries: dict[str, int] = {}
         self._seen: list[Probe] = []
         self._margins: list[dict[str, float]] = []
+        self._surprise: np.ndarray | None = None
         self.failures: list[Failure] = []
         self.first_failure: int | None = None
         """How many trials had run by the end of the batch that first failed."""
@@ -49,6 +51,7 @@ class Search:
             barren = 0 if new else barren + 1
             self._seen += new
             self._margins += [self._guides(each) for each in new]
+            self._surprise = self._most_surprising(len(new))
             for probe in sorted((each for each in new if each.causes), key=_depth):
                 self.first_failure = self.first_failure or budget - self._probes.left
                 if not any(self._is_known(cause, probe.point[None])[0] for cause in probe.causes):
@@ -76,9 +79,22 @@ class Search:
         reached = verdict.measures.get("time_to_goal")
         return guides | {_TIME: 0.0 if reached is None else settings.time_limit - settings.hold - reached}
 
+    def _most_surprising(self, count: int) -> np.ndarray | None:
+        """Of the latest points, one whose margin is far below its model's guess: the edge of another valley."""
+        shares = [(_SURPRISE, -1)]
+        for index in range(len(self._seen) - count, len(self._seen)) if len(self._seen) > _SETTLED else ():
+            point = self._seen[index].point[None]
+            for guide in (guide for guide in self._models if self._margins[index].get(guide)):
+                if not self._is_known(guide, point)[0]:
+                    guess = self._models[guide].predict(self._space.features(point))[0][0]
+                    shares.append((self._margins[index][guide] / max(guess, 1e-12), index))
+        return self._seen[index].point if (index := min(shares)[1]) >= 0 else None
+
     def _propose(self, count: int) -> np.ndarray:
         """Three quarters follow leads. The rest are spread, for failures that no margin points to."""
-        points, guided = np.array([each.point for each in self._seen]), count - count // 4
+        points = np.array([each.point for each in self._seen])
+        around = [] if self._surprise is None else list(self._near(self._surprise[None], 0.06, count // 2))
+        guided = count - max(len(around), count // 4)
         tables = {}
         for guide in dict.fromkeys(name for each in self._margins for name in each):
             values = np.array([each.get(guide, np.nan) for each in self._margins])
@@ -98,7 +114,7 @@ class Search:
         leads = sorted(leads, key=lambda lead: lead.distance)[:guided]
         for lead in leads:
             self._tries[lead.guide] = self._tries.get(lead.guide, 0) + 1
-        return np.array([*(lead.point for lead in leads), *self._spread(count - len(leads))])
+        return np.array([*(lead.point for lead in leads), *around, *self._spread(count - len(leads) - len(around))])
 
     def _leads(self, guide: str, points: np.ndarray, values: np.ndarray, count: int) -> list[_Lead]:
         order, space, random = np.argsort(values, kind="stable"), self._space, self._random
