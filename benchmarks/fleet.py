@@ -4,7 +4,6 @@ The history is two real episodes, entered many times under other names, each wit
 """
 
 import shutil
-import signal
 import statistics
 import subprocess
 import sys
@@ -78,7 +77,7 @@ def scale(count):
                 )
                 delays.append(time.perf_counter() - start)
             page.close()
-        process.send_signal(signal.SIGINT)
+        process.terminate()
         process.communicate()
     shown = f"{statistics.median(delays):.1f} s (at most {max(delays):.1f})"
     print(f"{count:,} episodes: the dashboard opens in {opens:.2f} s, and shows a new log after {shown}")

@@ -41,8 +41,8 @@ HARD_FAULTS = {
 }
 """The search was changed to suit this one, and still misses the goal on it."""
 LATER_FAULTS = {
-    "terraces": lambda u, word: np.floor(12 * (2.8186 - u[1] - u[4] - u[6])) / 12 + 1e-3,
-    "arc": lambda u, word: np.hypot(np.hypot(u[0] - 0.2, u[7] - 0.1) - 0.6, 0.3 * (u[3] - 0.35)) - 0.009,
+    "terraces": lambda u, word: np.floor(12 * (2.8205 - u[1] - u[4] - u[6])) / 12 + 1e-3,
+    "arc": lambda u, word: np.hypot(np.hypot(u[0] - 0.2, u[7] - 0.1) - 0.6, 0.3 * (u[3] - 0.35)) - 0.0086,
     "rippled valley": lambda u, word: (
         np.abs(u[2] - u[3] ** 2) + 0.5 * np.abs(u[3] - 0.8) + 0.02 * (1 + np.sin(25 * u[5])) - 0.0275
     ),
