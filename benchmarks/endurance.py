@@ -37,6 +37,7 @@ def long_run(count=20_000):
     first, early, late = window(1200), window(2000), window(count - 200)
     print(f"{count:,} trials: {late[0]:.0f} MB at the end, {late[0] / early[0]:.2f}x that at 2,000;", end=" ")
     print(f"the last thousand take {late[1] / first[1]:.2f}x as long as the first; {size / count / 1e3:.0f} KB a trial")
+    print("ms a trial in each thousand:", *(f"{1000 * window(last)[1]:.1f}" for last in range(1200, count, 1000)))
 
 
 def kills(count=50, cases=2000, longest=2.5):
