@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import platform
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,6 +28,8 @@ from embodied_evals.spec.code import describe
 from embodied_evals.spec.plan import HeadStart
 from embodied_evals.spec.task import Task
 from embodied_evals.version import __version__
+
+_TRIM_EVERY = 200
 
 
 class Ready(NamedTuple):
@@ -66,7 +69,7 @@ class TrialJob:
         self._clock = Clock(self.timeout, board)
         self._actor = self.policy.actor(self._clock)
         self._supervisors: dict[str, Actor] = {}
-        self._current = ""
+        self._current, self._untrimmed = "", 0
         for name, task in self.tasks.items():
             if supervisor := task.settings.supervisor:
                 source = PolicySource.named_in(task.source.path, supervisor.policy, supervisor.args)
@@ -89,6 +92,11 @@ class TrialJob:
             self._current = ""
             if len(order.trials) == 1:
                 yield Verdict(order.trials[0], End.HARNESS_ERROR, describe(error))
+        self._untrimmed += len(order.trials)
+        if self._untrimmed >= _TRIM_EVERY and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            # MuJoCo's large scratch buffers land at new places in glibc's heap, whose freed pages would add up.
+            trim(0)
+            self._untrimmed = 0
 
     def _run(self, order: Order) -> Iterator[Verdict | Underway]:
         name = order.trials[0].case.task
