@@ -49,10 +49,12 @@ def stress(
     space = Space(task := task if isinstance(task, Task) else load_task(task))
     marks: dict[str, Any] = {"seed": seed, "split": "tuning", "search": {"kind": "stress"}}
     with contextlib.ExitStack() as stack:
-        bench, other = stack.enter_context(Bench(Plan({task.name: task}), policy, setup, budget)), None
+        # The baseline's one worker comes first, or a cluster would have no room left for it.
+        other = None
         if baseline is not None:
             own = replace(setup, policy_args=baseline_args, progress=None, workers=1)
             other = stack.enter_context(Bench(Plan({task.name: task}), baseline, own, budget))
+        bench = stack.enter_context(Bench(Plan({task.name: task}), policy, setup, budget))
         bench.create(None if out is None else Path(out), "stress", **marks)
         if other:
             other.create(bench.journal.path / "baseline", **marks)
