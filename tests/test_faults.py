@@ -130,3 +130,11 @@ def test_a_stored_file_with_bytes_changed_opens_or_is_bad_input(name):
             ee.replay("sample")
             refused -= 1
     assert refused
+
+
+def test_a_damaged_verdict_is_named_by_its_line():
+    journal = run("reach", cases=2, out="out").path / "verdicts.jsonl"
+    first, second = journal.read_text().splitlines(True)
+    journal.write_text(first + second.replace('"goal":', '"gaol":'))
+    with pytest.raises(ee.InputError, match=r"verdicts\.jsonl:2"):
+        ee.Experiment("out").rows()

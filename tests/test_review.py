@@ -13,6 +13,7 @@ from helpers import HAS_GL, command, task_file, write
 from mock_servers import chat_server
 from playwright.sync_api import expect
 from statsmodels.stats.inter_rater import cohens_kappa
+from test_monitor import log, watch
 
 import embodied_evals as ee
 from embodied_evals.judges.asking import read_answer
@@ -175,3 +176,15 @@ def test_kappa_equals_statsmodels_and_its_interval_covers():
     chance = np.random.default_rng(0)
     samples = (chance.multinomial(40, table.ravel() / 80).reshape(2, 2) for _ in range(100))
     assert sum(low <= theirs.kappa <= high for _, low, high in map(kappa, samples)) >= 90
+
+
+def test_a_judge_does_not_vouch_for_episodes_that_sampling_dropped(claims):
+    for number in range(30):
+        write(f"logs/{number}.csv", log(number))
+    watch(sample=0.5)
+    label_all(claims)
+    with chat_server(honest) as (url, _):
+        assert ee.judge(claims, judge_file(url), calibrate=True).calibration["counts"]
+        sampled = ee.judge("out", judge_file(url))
+        assert sampled.rate == 1 and sampled.passed < 30 and sampled.gate is None
+        assert ee.judge("out", judge_file(url, min_rate=0.5)).gate

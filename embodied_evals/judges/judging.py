@@ -46,7 +46,7 @@ class Judged:
     """The median time of an answer."""
     calibration: dict[str, Any]
     gate: bool | None
-    """None unless a calibrated judge was asked about all episodes, and the unknown answers could not change it."""
+    """None unless a calibrated judge was asked, and neither unknown answers nor dropped episodes could change it."""
 
 
 def judge(
@@ -84,7 +84,9 @@ def judge(
     weights, calibration = [each.weight for each in verdicts], standing(own)
     rate, low, high = weighted_wilson(zip(weights, map(bool, said), strict=True))
     at_best = weighted_wilson(zip(weights, (each is not False for each in said), strict=True))[0]
-    gate = True if rate >= own.settings.min_rate else False if at_best < own.settings.min_rate else None
+    # Episodes that sampling dropped were never seen, so only the interval can vouch for them.
+    at_worst = rate if all(each.weight for each in experiment.verdicts) else low
+    gate = True if at_worst >= own.settings.min_rate else False if at_best < own.settings.min_rate else None
     new, seconds = (
         [each for each in answers if each.get("is_new")],
         [each["seconds"] for each in answers if "seconds" in each],

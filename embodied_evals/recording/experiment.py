@@ -78,16 +78,16 @@ class Experiment:
         """As `verdicts`, one at a time, for an experiment too large to hold."""
         # A line starts with its trial, in the same bytes in both files, so it is parsed only once it is known to count.
         latest = {hash(line.partition(_AFTER_KEY)[0]): start for start, line in self._raw_lines(JOURNAL)}
-        with self._reading(JOURNAL), (self.path / JOURNAL).open("rb") as journal:
-            for _, planned in self._raw_lines(PLAN):
+        with (self.path / JOURNAL).open("rb") as journal:
+            for at, planned in self._raw_lines(PLAN):
                 if (start := latest.get(key := hash(planned.partition(_AFTER_KEY)[0]))) == -1:
                     continue
                 if start is None:
-                    with self._reading(PLAN):
+                    with self._reading(PLAN, at):
                         verdict = Verdict(trial_from(json.loads(planned)))
                 else:
-                    journal.seek(start)
-                    verdict = Verdict.from_data(json.loads(journal.readline()))
+                    with self._reading(JOURNAL, journal.seek(start)):
+                        verdict = Verdict.from_data(json.loads(journal.readline()))
                 if verdict.trial.case.task not in self.rules:
                     cause = f"the plan has a task, {verdict.trial.case.task!r}, that {MANIFEST} lacks."
                     raise InputError(cause, Place(str(self.path / PLAN)))
@@ -189,15 +189,16 @@ class Experiment:
                 start += len(line)
 
     @contextlib.contextmanager
-    def _reading(self, name: str) -> Iterator[None]:
+    def _reading(self, name: str, start: int | None = None) -> Iterator[None]:
+        """`start` is where the line that is being parsed starts, so that an error can name it."""
         try:
             yield
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-            raise InputError(
-                f"the file is missing or damaged ({error!r:.100}).", Place(str(self.path / name))
-            ) from None
+            path = self.path / name
+            line = None if start is None else path.read_bytes().count(b"\n", 0, start) + 1
+            raise InputError(f"the file is missing or damaged ({error!r:.100}).", Place(str(path), line)) from None
 
 
 def not_a_sample(path: Path) -> InputError:
