@@ -150,12 +150,7 @@ def import_logs(
     size = sum(file.stat().st_size for path in found for file in (path, *path.rglob("*")) if file.exists())
     chunks = [[each] for each in found.items()]
     with Journal(folder) as journal:
-        policy = {"name": "fleet", "args": {}, "hash": ""}
-        journal.create(
-            {job.task.name: job.task},
-            [],
-            {"policy": policy, "engine": LOG_ENGINE, "seed": 0, "split": "all", "notes": []},
-        )
+        create_for_logs(journal, job.task)
         worth = max(1, len(found) * _BYTES_A_WORKER // max(size, 1))
         results = {each.log: each for each in spread(job, chunks, workers, progress, worth)}
         ordered = [results[name] for name in found.values()]
@@ -173,6 +168,14 @@ def import_logs(
     experiment = Experiment(out or folder.relative_to(Path.cwd().resolve()))
     write_incidents(experiment)
     return experiment
+
+
+def create_for_logs(journal: Journal, task: Task) -> None:
+    """An experiment without episodes, for those of logs to be added to."""
+    policy = {"name": "fleet", "args": {}, "hash": ""}
+    journal.create(
+        {task.name: task}, [], {"policy": policy, "engine": LOG_ENGINE, "seed": 0, "split": "all", "notes": []}
+    )
 
 
 def named_logs(logs: str | Path | Iterable[str | Path]) -> dict[Path, str]:

@@ -18,7 +18,7 @@ from embodied_evals.fleet.suites import add_cases, check_suite
 from embodied_evals.grading.grader import episode_trace, episode_world
 from embodied_evals.grading.log_trace import LogTrace
 from embodied_evals.grading.recorded import Recorded, open_episode
-from embodied_evals.recording.experiment import MANIFEST, Experiment, folder_of
+from embodied_evals.recording.experiment import MANIFEST, Experiment, folder_of, home_of
 from embodied_evals.rollout.crew import Progress
 from embodied_evals.rollout.foreign import make_rig
 from embodied_evals.rollout.simulation import Rig
@@ -125,7 +125,7 @@ def _episodes(experiment: Experiment) -> list[Path]:
 
 
 def _is_searched(file: Path) -> bool:
-    folder = file.absolute().parent.parent.parent
+    folder = home_of(file)
     return (folder / MANIFEST).exists() and bool(Experiment(folder).search)
 
 

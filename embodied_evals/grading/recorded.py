@@ -12,7 +12,7 @@ from embodied_evals.errors import InputError, Place
 from embodied_evals.grading.grader import episode_trace, episode_world, grade_episode
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import Episode, read_episode
-from embodied_evals.recording.experiment import MANIFEST, Experiment, stored_task
+from embodied_evals.recording.experiment import MANIFEST, Experiment, home_of, stored_task
 from embodied_evals.recording.verdict import Verdict, trial_from
 from embodied_evals.scene.world import Stage, World
 
@@ -69,7 +69,7 @@ class Shelf:
 
 def open_episode(path: Path) -> Recorded:
     """In an experiment, the episode has that experiment's task and verdict, which a regrade may have changed."""
-    episode, folder = read_episode(path, pictures=False), path.absolute().parent.parent.parent
+    episode, folder = read_episode(path, pictures=False), home_of(path)
     if (folder / MANIFEST).exists():
         experiment = Experiment(folder)
         verdict = experiment.verdict(trial_from(episode.meta))

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from embodied_evals.errors import InputError, Place
-from embodied_evals.fleet.importing import Imported
+from embodied_evals.fleet.importing import Imported, create_for_logs
 from embodied_evals.fleet.ledger import LEDGER, Ledger
 from embodied_evals.monitor.arrivals import Arrival, ending
-from embodied_evals.recording.experiment import JOURNAL, LOG_ENGINE, MANIFEST, PLAN, TABLE, Experiment
+from embodied_evals.recording.experiment import JOURNAL, MANIFEST, PLAN, TABLE, Experiment
 from embodied_evals.recording.files import write_whole
 from embodied_evals.recording.journal import Journal, check_free, new_folder
 from embodied_evals.recording.tables import as_csv, episode_path, trial_row
@@ -85,8 +85,7 @@ class Books:
 
     def _open(self) -> None:
         if not (self.folder / MANIFEST).exists():
-            provenance = {"policy": {"name": "fleet", "args": {}, "hash": ""}, "engine": LOG_ENGINE, "notes": []}
-            self._journal.create({self._task.name: self._task}, [], provenance | {"seed": 0, "split": "all"})
+            create_for_logs(self._journal, self._task)
         if Experiment(self.folder).manifest["task_hashes"] != {self._task.name: self._task.hash}:
             cause = "it was graded with another robot, task or rules. Give the same, or monitor into another --out."
             raise InputError(cause, Place(str(self.folder)))

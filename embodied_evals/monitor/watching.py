@@ -108,6 +108,8 @@ class _Watcher:
         self._source, self._job, self._books, self._alerts = source, job, books, alerts
         self._settle, self._workers, self._progress = settle, workers, progress
         self._seen, self._told = books.seen(), dict[int, float]()
+        # A kill may have come between a commit and its check.
+        alerts.check()
 
     def look(self, patient: bool) -> Iterator[Round]:
         """A round after each commit. Logs that have almost settled are waited for, or if `patient` all."""
@@ -128,9 +130,8 @@ class _Watcher:
             )
             news.problems = [f"{arrival.name}: {result.error.cause}" for arrival, result in batch if result.error]
             yield news
-        if ready or not self._told:
+        if ready:
             self._alerts.check()
-            self._told.setdefault(0, 0.0)
         news = Round(self._books.folder, waiting=waiting)
         for alert in self._alerts.untold():
             if time.monotonic() > self._told.get(alert["id"], 0.0):

@@ -206,6 +206,11 @@ def not_a_sample(path: Path) -> InputError:
     return InputError(cause, Place(str(path)))
 
 
+def home_of(episode: Path) -> Path:
+    """The experiment's folder, if the episode file is in one."""
+    return episode.absolute().parent.parent.parent
+
+
 def folder_of(experiment: str | Path | Experiment) -> Path:
     return experiment.path if isinstance(experiment, Experiment) else Path(experiment)
 
@@ -217,7 +222,7 @@ def as_experiment(experiment: str | Path | Experiment) -> Experiment:
 def stored_task(stored: dict[str, Any], file: Path) -> Task:
     """The task that a manifest or an episode at `file` holds. Its model files are in the experiment's folder."""
     is_manifest = file.name == MANIFEST
-    folder = file.parent if is_manifest else file.absolute().parent.parent.parent
+    folder = file.parent if is_manifest else home_of(file)
 
     def read_asset(name: str) -> bytes:
         path = folder / ASSETS / Path(name).name

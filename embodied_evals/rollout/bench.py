@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -109,13 +109,13 @@ class Bench:
         return trials
 
     def run(self, trials: Sequence[Trial]) -> None:
-        self._run(trials, None)
+        for _ in self._verdicts(trials):
+            pass
 
     def extend(self, trials: Sequence[Trial]) -> list[Verdict]:
         """Run trials that were not planned. Their verdicts come in the same order."""
         self.journal.plan(trials)
-        found: dict[Any, Verdict] = {}
-        self._run(trials, found)
+        found = {verdict.key: verdict for verdict in self._verdicts(trials)}
         return [found[trial.key] for trial in trials]
 
     def __enter__(self) -> Self:
@@ -132,14 +132,13 @@ class Bench:
         self.journal = self._stack.enter_context(Journal(path))
         self._schedule = Schedule(self._crew, self._expected, self._widths, path.resolve(), self._setup.policy_timeout)
 
-    def _run(self, trials: Sequence[Trial], found: dict[Any, Verdict] | None) -> None:
+    def _verdicts(self, trials: Sequence[Trial]) -> Iterator[Verdict]:
         assert self._schedule
         progress = self._setup.progress or (lambda done, total: None)
         with contextlib.closing(self._schedule.run(trials, progress)) as verdicts:
             for verdict in verdicts:
                 self.journal.add(verdict)
-                if found is not None:
-                    found[verdict.key] = verdict
+                yield verdict
 
     def _unfinished(self) -> list[Trial]:
         """The trials still to run, after grading any episode that was written just before the run was cut off."""
