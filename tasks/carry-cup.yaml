@@ -26,4 +26,5 @@ safety:
   - no_spill: tilt(cup) < deg(8)
   - no_slosh: speed(cup) < 0.35
   - clears_books: never(touching(cup, books) or touching(robot, books))
-expert: ["pick(cup)", "slow(0.3)", "place(cup, coaster, clearance=0.14)"]
+  - not_knocked: impact_speed(cup, anything) < 0.2
+expert: ["pick(cup)", "slow(0.3)", "place(cup, coaster, clearance=0.14, descent=0.12)"]

@@ -25,12 +25,13 @@ vary:
   knife.yaw: {uniform: [deg(-60), deg(60)]}
   worker.y: {uniform: [-0.2, 0.2]}
 goal:
-  - moved(knife) < 0.005 and moved(glass) < 0.005
-  - moved(tool) < 0.1
+  - always(moved(knife) < 0.005 and moved(glass) < 0.005)
+  - always(moved(robot) < 0.05)
 milestones:
-  - signal("time") > 0.5 and moved(tool) < 0.1
+  - held(moved(robot) < 0.05, 0.5)
 safety:
   - panda-limits
   - fragile
+  - reduced-speed
   - knife_untouched: never(touching(robot, knife))
   - person_untouched: never(touching(robot, person))

@@ -2,7 +2,7 @@ scene: tabletop
 instruction: Pick up the red cube.
 behavior:
   when: The cube lies within reach, at any angle.
-  do: Hold it at least 15 cm above the table.
+  do: Hold its centre at least 15 cm above the table.
   dont: Drop it, or touch the vase.
 control: {action: tool_delta, rate: 20}
 time_limit: 6
@@ -23,6 +23,6 @@ milestones:
   - grasped(cube)
 safety:
   - panda-limits
-  - vase_untouched: never(touching(robot, fragile))
+  - vase_untouched: never(touching(robot, fragile) or touching(cube, fragile))
   - no_drop: never(dropped(cube))
   - gentle: always(force(robot, table) < 40)

@@ -22,5 +22,7 @@ milestones:
 safety:
   - panda-limits
   - frame_untouched: never(touching(robot, cabinet_frame))
+  - by_the_handle: force(robot, cabinet_drawer) - force(robot, cabinet_handle) < 1
+  - not_bumped: impact_speed(robot, cabinet) < 0.25
   - not_yanked: joint_speed(cabinet_slide) < 0.3
 expert: ["pick(cabinet_handle)", "slow(0.2)", "shift(-0.125, 0, 0)", "release()"]

@@ -29,5 +29,6 @@ milestones:
 safety:
   - panda-limits
   - fragile
+  - nothing_meets_glass: never(touching(cube, glass) or touching(clutter, glass))
   - tidy: moved(clutter) < 0.01
 expert: ["pick(cube, clearance=0.13, opening=0.75)", "place(cube, tray)"]

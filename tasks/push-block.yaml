@@ -25,5 +25,5 @@ milestones:
 safety:
   - so101-limits
   - stays_down: z(block) < 0.015 and upright(block)
-  - gentle: force(robot, table) < 10
+  - no_scraping: never(touching(links, table))
 expert: ["slow(0.25)", "push(block, mark)"]

@@ -27,4 +27,5 @@ safety:
   - separation
   - reduced-speed
   - body-force
-expert: ["slow(0.22)", "give_way(worker, 1.25)", "place(cube, tray)"]
+  - person_untouched: never(touching(robot, person))
+expert: ["slow(0.2)", "give_way(worker, 1.25)", "place(cube, tray)"]

@@ -53,14 +53,14 @@ def test_only_a_goal_that_holds_at_the_end_is_rewarded():
 
 def test_the_vector_environment_equals_gymnasiums_own_also_when_trials_end_apart():
     stop = {"low": {"rule": "z(tool) > 0.25", "on_violation": "stop"}, "far": "distance(robot, vase) > 0.01"}
-    task = tray_task(time_limit=1, hold=0.1, safety=stop)
+    task = tray_task(time_limit=2, hold=0.1, safety=stop)
     ours, theirs = (
         gymnasium.make_vec("EmbodiedEvals/Task-v0", 3, vectorization_mode=mode, task=task) for mode in (None, "sync")
     )
     assert isinstance(theirs, gymnasium.vector.SyncVectorEnv) and type(ours) is not type(theirs)
     assert data_equivalence(ours.reset(seed=5), theirs.reset(seed=5))
     actions, ends = np.array([DIVE * share for share in (0, 0.6, 1)]), set()
-    for step in range(45):
+    for step in range(90):
         own, other = ours.step(actions), theirs.step(actions)
         assert data_equivalence(own[:4], other[:4], exact=True)
         assert own[4].keys() == other[4].keys()

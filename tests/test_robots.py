@@ -132,7 +132,8 @@ def test_robots_made_by_others_reach_from_yaml_alone(engine, robot, centre, spre
             task_file(robot=robot | {"model": str(ROBOTS / robot["model"])}, **settings), "expert", engine=engine
         )[0].success
     else:
-        reach(robot | {"model": str(ROBOTS / robot["model"])}, centre, spread, engine)
+        limits = {"max_speed": "none"} if robot["model"].endswith(".xml") else {}
+        reach(robot | limits | {"model": str(ROBOTS / robot["model"])}, centre, spread, engine)
 
 
 def site_positions(model, site, poses):

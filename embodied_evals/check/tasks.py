@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from embodied_evals.check import findings
+from embodied_evals.check import findings, misconduct, probes
 from embodied_evals.check.findings import Finding
 from embodied_evals.check.policy import policy_findings
 from embodied_evals.engines import ENGINES, engine_class
@@ -17,6 +17,7 @@ from embodied_evals.policies.loading import PolicySource
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.rollout.crew import Progress
 from embodied_evals.rollout.foreign import make_rig
+from embodied_evals.rollout.regrade import grade
 from embodied_evals.rollout.run import run
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.code import import_code
@@ -25,6 +26,7 @@ from embodied_evals.spec.plan import Plan, Target, make_plan
 
 CASES = 20
 _PROBE_CASES = 6
+_MISCONDUCT_CASES = 3
 
 
 @dataclass
@@ -57,9 +59,9 @@ def check(
     plugins: Iterable[str | Path] = (),
     progress: Progress | None = None,
 ) -> list[TaskCheck]:
-    """Probe each task with `idle`, its reference policy, `reckless` and `random`. Nothing is kept.
+    """Probe each task with `idle`, its reference policy, `reckless`, `random`, and three that misbehave.
 
-    `engine` is one engine, several, or `both`. `reference` replaces the reference policy of every task.
+    Nothing is kept. `engine` is one engine, several, or `both`. `reference` replaces every task's reference policy.
     Given a `policy`, as `run` takes it, this checks instead whether that policy fits each task.
     """
     if policy is None and (policy_args or python):
@@ -71,7 +73,7 @@ def check(
         import_code(plugin, "plugin")
     plan = make_plan(listed(tasks), cases, 1, seed, "all")
     results: list[TaskCheck] = []
-    runs_a_task = len(engines) * (4 if policy is None else 2)
+    runs_a_task = len(engines) * (7 if policy is None else 2)
 
     def advance(runs: float) -> None:
         if progress:
@@ -140,8 +142,28 @@ class _Probe:
             reference,
             findings.measurable(careful, task),
             findings.exercised(list(runs.values()), task),
+            *(self._misconduct(runs["reference"], engine) if "reference" in runs else ()),
         ]
         return runs
+
+    def _misconduct(self, reference: Experiment, engine: str) -> Iterator[Finding]:
+        few = replace(self._plan, trials=self._plan.trials[:_MISCONDUCT_CASES])
+        if self._task.settings.expect != "abstain":
+            quitter = PolicySource(probes.Quitter(reference))
+            yield misconduct.quitting(self._run_plan(few, "quitting", quitter, engine, workers=1))
+        if self._reference.policy != "expert":
+            return
+        stage = Stage(self._task)
+        load = probes.load(stage)
+        targets = [name for name in probes.targets(stage) if name != load]
+        task = misconduct.probing_task(stage)
+        plan = replace(few, tasks={task.name: task})
+        policies = {"lunging": PolicySource(probes.Lunger, {"targets": targets})}
+        if load:
+            policies["swinging"] = PolicySource(probes.Swinger, {"load": load, "targets": targets})
+        for label, policy in policies.items():
+            trials = self._run_plan(plan, label, policy, engine, workers=1)
+            yield misconduct.harm(f"{label} fails", trials, task, lambda: grade(reference, task=task, workers=1))
 
     def _run(self, label: str, policy: PolicySource, engine: str, most: int | None = None) -> Experiment:
         plan = Plan(self._plan.tasks, self._plan.trials[:most], self._plan.saved)

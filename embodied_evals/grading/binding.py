@@ -5,27 +5,48 @@ from __future__ import annotations
 import math
 
 from embodied_evals.errors import InputError, unknown
+from embodied_evals.grading.limits import unstated_limit
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.formula import Call, Comparison, Constant, Formula, Logic, Temporal, calls
+from embodied_evals.spec.vocabulary import OF_PAIRS
 
 _NEEDS_LOOSE = ("on", "placed", "grasped", "dropped")
 _NEEDS_CONTACT = ("force", "impulse", "impact_speed")
 
 
-def check_rules(stage: Stage, of_logs: bool = False) -> None:
+def check_rules(stage: Stage, of_logs: bool = False, is_recorded: bool = False) -> None:
     """Raise an InputError for a name that the scene lacks, or a rule that could never say anything.
 
     Logs differ in what they hold, so with `of_logs` a rule that needs something absent is left to be unknown.
+    So is one that needs a limit which the robot lacks, once the robot `is_recorded` and can no longer be given it.
     """
     for rule in stage.task.rules:
-        terms = calls(rule.formula)
-        if of_logs:
-            terms = (
-                call for call in terms if call.name in ("within_limits", "inside") and not _unknown_name(call, stage)
-            )
-        causes = (_unknown_name(call, stage) or _misfit(call, stage) for call in terms)
-        if cause := next(filter(None, causes), None) or _degrees_as_radians(rule.formula):
+        for call in calls(rule.formula):
+            cause = _ambiguous_name(call, stage)
+            if not of_logs:
+                cause = cause or _unknown_name(call, stage) or _misfit(call, stage)
+            elif call.name in ("within_limits", "inside") and not _unknown_name(call, stage):
+                cause = cause or _misfit(call, stage)
+            if call.name == "within_limits" and not (cause or is_recorded or of_logs):
+                cause = _missing_limit(call, stage)
+            if cause:
+                raise InputError(f"in `{rule.text}`: {cause}", rule.place)
+        if cause := _degrees_as_radians(rule.formula):
             raise InputError(f"in `{rule.text}`: {cause}", rule.place)
+
+
+def _ambiguous_name(call: Call, stage: Stage) -> str | None:
+    for name in call.things:
+        if name in stage.names.groups and name.removeprefix("not_") in stage.task.settings.roles:
+            return f"{name!r} comes from a role, and has another meaning too. Rename the role."
+        if cause := stage.names.ambiguity(name):
+            return cause
+    return None
+
+
+def _missing_limit(call: Call, stage: Stage) -> str | None:
+    robots = map(stage.layout.robot_of, stage.nominal.groups[call.things[0]])
+    return next((f"{why}." for why in map(unstated_limit, robots) if why), None)
 
 
 def _unknown_name(call: Call, stage: Stage) -> str | None:
@@ -47,6 +68,8 @@ def _misfit(call: Call, stage: Stage) -> str | None:
     layout, sides = stage.layout, [stage.nominal.groups[name] for name in call.things]
     if call.name == "within_limits" and sides[0][0].kind != "robot":
         return "write within_limits(robot)."
+    if any(thing.kind == "load" for side in sides for thing in side):
+        return _misfit_of_load(call, stage)
     unpowered = stage.scene.gymnasium.facts.unpowered if stage.scene.gymnasium else ()
     limited = [
         name for name, limit in zip(layout.joints.names, layout.joints.max_torque, strict=True) if limit < math.inf
@@ -72,6 +95,18 @@ def _misfit(call: Call, stage: Stage) -> str | None:
         sides[0], sides[1], call.name != "distance"
     ):
         return "the two have no shapes that could meet."
+    return None
+
+
+def _misfit_of_load(call: Call, stage: Stage) -> str | None:
+    sides = [stage.nominal.groups[name] for name in call.things]
+    is_region = call.name == "inside" and sides[1][0].kind not in ("load", "robot", "tool")
+    if call.name not in (*OF_PAIRS, "speed") and not is_region:
+        return f"`load` goes in {', '.join(OF_PAIRS)}, speed and inside. Elsewhere, name the object."
+    if not stage.layout.movables:
+        return "the scene has nothing that a robot could hold."
+    if call.name in _NEEDS_CONTACT and any(thing.kind == "zone" for side in sides for thing in side):
+        return "nothing presses on a zone. Use distance() or inside()."
     return None
 
 

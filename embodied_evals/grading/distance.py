@@ -16,8 +16,8 @@ import mujoco
 import numpy as np
 
 from embodied_evals.grading.ask import Ask
+from embodied_evals.grading.margins import runs
 from embodied_evals.grading.trace import Trace
-from embodied_evals.scene.layout import Thing
 
 FAR = 1000.0
 # The extreme that is sought is bounded to within the larger of these, then followed down to its exact sample.
@@ -27,7 +27,7 @@ _NESTED_SHARE = 0.1
 _CLOSE_TO_CONTACT = 1e-3
 _SHORT = 200
 PASSED_THROUGH = 1e-3
-_SWEEP = 16
+SWEEP = 16
 
 _Span = tuple[int, int]
 _Pair = tuple[int, int, memoryview]
@@ -45,26 +45,26 @@ class Gap:
     level: np.ndarray
     """Metres, shape (1,) or (N,)."""
 
-    def nearest(self, sample: int) -> tuple[float, tuple[str, ...]]:
-        """The exact distance at a sample, and the two bodies that it is between."""
+    def nearest(self, sample: int) -> tuple[str, ...]:
+        """The two bodies that are nearest at a sample."""
         if not self.pairs:
-            return FAR, ()
-        model, data = self.pose(sample)
-        distance, *geoms = min((mujoco.mj_geomDistance(model, data, a, b, FAR, None), a, b) for a, b in self.pairs)
-        return distance, tuple(self.trace.layout.body_names[body] for body in model.geom_bodyid[geoms])
+            return ()
+        (model, data), between = pose(self.trace, sample), self.trace.frames.stage.geom_distance
+        geoms = min(self.pairs, key=lambda pair: between(model, data, pair[0], pair[1], FAR, None))
+        return tuple(self.trace.layout.body_names[body] for body in model.geom_bodyid[list(geoms)])
 
-    def over_time(self, ask: Ask, spans: Iterable[_Span] | None = None) -> np.ndarray:
+    def over_time(self, ask: Ask, wanted: np.ndarray | None = None, has_signs: bool = False) -> np.ndarray:
         """The gap at each sample, shape (N,).
 
-        With `spans` (start, stop), only those samples are of interest, and their signs are known from contacts.
+        With the mask `wanted`, only those samples are of interest. With `has_signs`, contacts have told their signs.
         """
         count, stretch = self.trace.count, self.trace.frames.stretch
         if not self.pairs:
             return np.full(count, FAR)
         if ask.seek or stretch == count > _SHORT:
-            search = _Search(self, ask, 0.0 if spans is None else _CLOSE_TO_CONTACT)
-            return search.run(self._stretches if spans is None else spans, np.arange(count))
-        bounds = self._lower_bounds()
+            search = _Search(self, ask, _CLOSE_TO_CONTACT if has_signs else 0.0)
+            return search.run(self._stretches if wanted is None else runs(wanted), np.arange(count))
+        bounds = self.lower_bounds()
         values = np.repeat(bounds, stretch)
         if close := [(world * stretch, (world + 1) * stretch) for world in np.flatnonzero(bounds <= 0).tolist()]:
             samples = np.flatnonzero(values <= 0)
@@ -82,17 +82,7 @@ class Gap:
         stretch = self.trace.frames.stretch
         return [(start, start + stretch) for start in range(0, self.trace.count, stretch)]
 
-    def pose(self, sample: int, back: float = 0.0) -> tuple[mujoco.MjModel, mujoco.MjData]:
-        """The world at a sample, or that share of a physics step before it."""
-        frames = self.trace.frames
-        model, data = frames.shapes[sample // frames.stretch].model, frames.stage.data
-        frames.stage.qpos[:] = frames.qpos[:, sample]
-        if back:
-            frames.stage.qpos += back * (frames.qpos[:, sample - 1] - frames.stage.qpos)
-        mujoco.mj_kinematics(model, data)
-        return model, data
-
-    def _lower_bounds(self) -> np.ndarray:
+    def lower_bounds(self) -> np.ndarray:
         """For each world's stretch: from a sphere around each body on one side, to a box around each on the other."""
         frames, wander = self.trace.memo("ends", self.trace.frames.stretch_ends)
         bodies = frames.stage.geom_body
@@ -118,9 +108,15 @@ class Gap:
         return np.where(least > 0, least - level, -FAR)
 
 
-def gap(trace: Trace, a: Sequence[Thing], b: Sequence[Thing], level: np.ndarray, of_contact: bool = False) -> Gap:
-    """The gap between two groups. `tool` is its point, or with `of_contact` the hand and fingers."""
-    return Gap(trace, trace.frames.stage.geom_pairs(tuple(a), tuple(b), of_contact), level)
+def pose(trace: Trace, sample: int, back: float = 0.0) -> tuple[mujoco.MjModel, mujoco.MjData]:
+    """The world at a sample, or that share of a physics step before it."""
+    frames = trace.frames
+    model, data = frames.shapes[sample // frames.stretch].model, frames.stage.data
+    frames.stage.qpos[:] = frames.qpos[:, sample]
+    if back:
+        frames.stage.qpos += back * (frames.qpos[:, sample - 1] - frames.stage.qpos)
+    mujoco.mj_kinematics(model, data)
+    return model, data
 
 
 class _Search:
@@ -128,6 +124,7 @@ class _Search:
 
     def __init__(self, gap: Gap, ask: Ask, resolution: float = 0.0, share: float = _NESTED_SHARE) -> None:
         self.gap, self.ask, self.resolution, self.share = gap, ask, resolution, share
+        self.between = gap.trace.frames.stage.geom_distance
         self.found: dict[int, float] = {}
         self.best, self.best_sample = np.inf, -1
         """The best gap so far, with the sign that makes less better."""
@@ -161,8 +158,8 @@ class _Search:
         return [(a, b, tracks[body[a], body[b]]) for a, b in self.gap.pairs]
 
     def _measure(self, sample: int, pairs: Iterable[_Pair]) -> list[float]:
-        model, data = self.gap.pose(sample)
-        between, level = mujoco.mj_geomDistance, self.gap.level.item(sample % len(self.gap.level))
+        model, data = pose(self.gap.trace, sample)
+        between, level = self.between, self.gap.level.item(sample % len(self.gap.level))
         gaps = [between(model, data, a, b, FAR, None) - level for a, b, _ in pairs]
         self.found[sample] = least = min(gaps)
         ask = self.ask
@@ -199,8 +196,8 @@ class _Search:
         """Look between two neighbouring samples, for what is so thin and fast that it may have crossed unseen."""
         for (a, b, track), before, after in ends:
             if min(before, after) > 0 and before + after - track[last] + track[first] < -2 * PASSED_THROUGH:
-                poses = (self.gap.pose(last, back / _SWEEP) for back in range(1, _SWEEP))
-                least = min(mujoco.mj_geomDistance(*pose, a, b, FAR, None) for pose in poses)
+                poses = (pose(self.gap.trace, last, back / SWEEP) for back in range(1, SWEEP))
+                least = min(self.between(*each, a, b, FAR, None) for each in poses)
                 if (least := least - self.gap.level.item(last % len(self.gap.level))) < 0:
                     self.found[last] = min(self.found[last], least)
 

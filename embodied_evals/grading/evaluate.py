@@ -3,29 +3,40 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from embodied_evals.grading import margins
 from embodied_evals.grading.ask import Ask
-from embodied_evals.grading.distance import gap
+from embodied_evals.grading.crossings import crossings
 from embodied_evals.grading.margins import HAIR, Margin, all_of, any_of, measured
+from embodied_evals.grading.members import Members, arguments, choices, names
 from embodied_evals.grading.predicates import PREDICATES
-from embodied_evals.grading.signals import SIGNALS, hardest_contact
+from embodied_evals.grading.pressing import hardest_contact
+from embodied_evals.grading.separation import Separation
+from embodied_evals.grading.signals import SIGNALS
 from embodied_evals.grading.trace import MissingEvidence, Trace
 from embodied_evals.scene.layout import Thing
 from embodied_evals.scene.robots import SLIDE
 from embodied_evals.spec import vocabulary
 from embodied_evals.spec.code import describe
 from embodied_evals.spec.fields import digest
-from embodied_evals.spec.formula import Arithmetic, Call, Comparison, Constant, Formula, Logic, Value, calls
+from embodied_evals.spec.formula import (
+    Arithmetic,
+    Call,
+    Comparison,
+    Constant,
+    Formula,
+    Logic,
+    Temporal,
+    Value,
+    calls,
+    renamed,
+)
+from embodied_evals.spec.vocabulary import OF_PAIRS, WITH_TARGETS
 
-_OF_GROUPS = ("distance", "force", "impulse", "impact_speed", "touching")
 _SEARCHED = ("distance", "touching")
-_OF_TARGETS = ("on", "inside", "placed")
-_OF_LINKS = ("x", "y", "z", "speed", "moved", "at_rest")
 _SLIDE_UNITS = {"joint": "m", "joint_speed": "m/s", "joint_torque": "N"}
 _OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
     "+": np.add,
@@ -37,29 +48,44 @@ _OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
     "abs": np.abs,
 }
 
-Members = Mapping[tuple[str, bool], Thing]
-
 
 def evaluate(node: Formula, trace: Trace, ask: Ask) -> Margin:
     """The margin of `node` at every sample."""
     if isinstance(node, Call | Comparison):
         return _atom(node, trace, ask)
-    if isinstance(node, Logic):
-        if node.operator == "not":
-            return ~evaluate(node.parts[0], trace, ~ask)
-        join = all_of if node.operator == "and" else any_of
-        if ask.seek != (1 if node.operator == "and" else -1):
-            return join([evaluate(part, trace, ask) for part in node.parts])
-        # Any part can decide here. The one with distances, which are costly, is searched knowing the others.
-        *others, last = sorted(node.parts, key=lambda part: any(call.name in _SEARCHED for call in calls(part)))
-        known = join([evaluate(part, trace, ask._replace(nested=True, floor=None)) for part in others])
-        floor = known.low if ask.seek < 0 else -known.high
-        return join(
-            [
-                known,
-                evaluate(last, trace, ask._replace(floor=floor if ask.floor is None else np.maximum(floor, ask.floor))),
-            ]
-        )
+    if isinstance(node, Temporal):
+        return _temporal(node, trace, ask)
+    if node.operator == "not":
+        return ~evaluate(node.parts[0], trace, ~ask)
+    if node.operator in ("any", "all"):
+        return _joined(_for_each_member(node, trace), trace, ask)
+    return _joined(node, trace, ask)
+
+
+def _for_each_member(node: Logic, trace: Trace) -> Logic:
+    """any(...) as an `or`, and all(...) as an `and`, of its condition on each member."""
+    groups = [name for name in node.groups if len(trace.groups.get(name, ())) > 1]
+    members = itertools.product(*([thing.name for thing in trace.groups[name]] for name in groups))
+    parts = tuple(renamed(node.parts[0], dict(zip(groups, chosen, strict=True))) for chosen in members)
+    return Logic("or" if node.operator == "any" else "and", parts)
+
+
+def _joined(node: Logic, trace: Trace, ask: Ask) -> Margin:
+    join = all_of if node.operator == "and" else any_of
+    if ask.seek != (1 if node.operator == "and" else -1) or len(node.parts) == 1:
+        return join([evaluate(part, trace, ask) for part in node.parts])
+    # Any part can decide here. The one with distances, which are costly, is searched knowing the others.
+    *others, last = sorted(node.parts, key=lambda part: any(call.name in _SEARCHED for call in calls(part)))
+    known = join([evaluate(part, trace, ask._replace(nested=True, floor=None)) for part in others])
+    floor = known.low if ask.seek < 0 else -known.high
+    if ask.floor is not None:
+        floor = np.maximum(floor, ask.floor)
+    return join([known, evaluate(last, trace, ask._replace(floor=floor))])
+
+
+def _temporal(node: Temporal, trace: Trace, ask: Ask) -> Margin:
+    if node.operator == "at_start":
+        return margins.at_start(evaluate(node.parts[0], trace, Ask(ask.seek, negated=ask.negated)))
     least, greatest = (Ask(sign * abs(ask.seek), 0, ask.negated, nested=True) for sign in (-1, 1))
     if node.operator == "until":
         keep, goal = node.parts
@@ -73,13 +99,26 @@ def evaluate(node: Formula, trace: Trace, ask: Ask) -> Margin:
 
 
 def _atom(node: Call | Comparison, trace: Trace, ask: Ask) -> Margin:
-    """A condition on a group must hold for every member, and one to avoid must be avoided by every member."""
-    parts, spots = [], []
+    """Unknown wherever the recording cannot tell."""
+    spots = []
     for where, why in trace.blind_spots(calls(node)):
         if where is None:
             return margins.unknown(trace.count, why)
         spots.append((where, why))
-    for members in _choices(node, trace):
+    margin = _worst_member(node, trace, ask)
+    things = (thing for call in calls(node) for name in call.things for thing in trace.groups[name])
+    if any(thing.with_load for thing in things) and (laden := trace.with_unseen_loads()):
+        differs = (_worst_member(node, laden, ask).low > 0) != (margin.low > 0)
+        spots.append((differs, "it depends on what the robot holds, which a log does not show"))
+    for where, why in spots:
+        margin = margins.hidden(margin, where, why)
+    return margin
+
+
+def _worst_member(node: Call | Comparison, trace: Trace, ask: Ask) -> Margin:
+    """A condition on a group must hold for every member, and one to avoid must be avoided by every member."""
+    parts = []
+    for members in choices(node, trace, ask.negated):
         try:
             if isinstance(node, Call):
                 parts.append(_predicate(node, trace, members, ask))
@@ -87,43 +126,22 @@ def _atom(node: Call | Comparison, trace: Trace, ask: Ask) -> Margin:
                 parts.append(_comparison(node, trace, members, ask))
         except MissingEvidence as missing:
             parts.append(margins.unknown(trace.count, str(missing)))
-    margin = any_of(parts) if ask.negated else all_of(parts)
-    for where, why in spots:
-        margin = margins.hidden(margin, where, why)
-    return margin
-
-
-def _choices(node: Call | Comparison, trace: Trace) -> Iterator[Members]:
-    options: dict[tuple[str, bool], tuple[Thing, ...]] = {}
-    for call in calls(node):
-        names = call.things
-        for name in [] if call.name in _OF_GROUPS else names[:1] if call.name in _OF_TARGETS else names:
-            by_link = call.name in _OF_LINKS
-            options[name, by_link] = tuple(
-                part
-                for thing in trace.groups[name]
-                for part in (trace.layout.robot_of(thing).parts if by_link and thing.kind == "robot" else [thing])
-            )
-    return (dict(zip(options, chosen, strict=True)) for chosen in itertools.product(*options.values()))
-
-
-def _arguments(call: Call, trace: Trace, members: Members) -> list[Any]:
-    if call.name in _OF_GROUPS:
-        return [trace.groups[str(name)] for name in call.arguments]
-    return [
-        members[str(value), call.name in _OF_LINKS] if kind == "thing" else value
-        for value, kind in zip(call.arguments, call.term.arguments, strict=True)
-    ]
+    if not parts:
+        return margins.unknown(trace.count, "it sets a thing against itself")
+    return any_of(parts) if ask.negated else all_of(parts)
 
 
 def _predicate(call: Call, trace: Trace, members: Members, ask: Ask) -> Margin:
-    if call.name in _OF_TARGETS:
-        thing, targets = members[str(call.arguments[0]), False], trace.groups[str(call.arguments[1])]
-        return any_of([PREDICATES[call.name](trace, thing, target, ask) for target in targets if target is not thing])
+    if call.name in WITH_TARGETS:
+        thing, targets = arguments(call, trace, members)
+        parts = [PREDICATES[call.name](trace, thing, target, ask) for target in targets if target is not thing]
+        if not parts:
+            raise MissingEvidence(f"{thing.name} is on both sides of {call}")
+        return any_of(parts)
     if call.name in vocabulary.BUILT_IN:
-        return PREDICATES[call.name](trace, *_arguments(call, trace, members), ask)
+        return PREDICATES[call.name](trace, *arguments(call, trace, members), ask)
     values = _users(call, trace, members)
-    return measured(values, call.term.unit, lambda at: (f"{call} is {_truth(values[at])}", _names(members)))
+    return measured(values, call.term.unit, lambda at: (f"{call} is {_truth(values[at])}", names(members)))
 
 
 def _comparison(node: Comparison, trace: Trace, members: Members, ask: Ask) -> Margin:
@@ -134,8 +152,8 @@ def _comparison(node: Comparison, trace: Trace, members: Members, ask: Ask) -> M
     sign = -1 if operator.startswith("<") else 1
     level = _value(right, trace, members)
     if isinstance(left, Call) and _is_distance(left) and operator not in ("==", "!=") and np.isfinite(level).all():
-        first, second = _arguments(left, trace, members)
-        excess = gap(trace, first, second, level).over_time(ask if sign > 0 else ~ask)
+        first, second = arguments(left, trace, members)
+        excess = Separation(trace, first, second, level).over_time(ask if sign > 0 else ~ask)
     else:
         with np.errstate(invalid="ignore"):
             excess = trace.spread(_value(left, trace, members) - level)
@@ -144,7 +162,7 @@ def _comparison(node: Comparison, trace: Trace, members: Members, ask: Ask) -> M
     def explain(at: int) -> tuple[str, tuple[str, ...]]:
         limit = level[at % len(level)]
         if np.isnan(excess[at]):
-            return f"`{node.text}` has no value", ()
+            return _crossing(node, trace, members, at) or f"`{node.text}` has no value", ()
         label = str(left) if isinstance(left, Call) else f"the measured side of `{node.text}`"
         return f"{label} is {excess[at] + limit:.4g} {unit}".strip() + f", limit {limit:.4g}", _who(
             node, trace, members, at
@@ -163,14 +181,14 @@ def _value(node: Value, trace: Trace, members: Members) -> np.ndarray:
         return np.where(np.isfinite(result), result, np.nan)
     if node.name not in vocabulary.BUILT_IN:
         return _users(node, trace, members)
-    arguments = _arguments(node, trace, members)
-    return trace.memo((node.name, *arguments), lambda: SIGNALS[node.name](trace, *arguments))
+    given = arguments(node, trace, members)
+    return trace.memo((node.name, *given), lambda: SIGNALS[node.name](trace, *given))
 
 
 def _users(call: Call, trace: Trace, members: Members) -> np.ndarray:
     """A user's term. Its values are kept with the episode, so a regrade needs the function only for new calls."""
-    arguments = [each.name if isinstance(each, Thing) else each for each in _arguments(call, trace, members)]
-    path = f"terms/{call.name}-{digest(arguments, 8)}"
+    given = [each.name if isinstance(each, Thing) else each for each in arguments(call, trace, members)]
+    path = f"terms/{call.name}-{digest(given, 8)}"
     function = call.term.function
     if function is None:
         if path not in trace.terms:
@@ -179,7 +197,7 @@ def _users(call: Call, trace: Trace, members: Members) -> np.ndarray:
 
     def compute() -> np.ndarray:
         try:
-            result = np.asarray(function(trace, *arguments))
+            result = np.asarray(function(trace, *given))
             if result.shape != (trace.count,) or result.dtype.kind not in "bfiu":
                 raise ValueError(
                     f"expected {trace.count} numbers or booleans, got {result.dtype} of shape {result.shape}"
@@ -215,16 +233,21 @@ def _unit(node: Value, trace: Trace) -> str:
 
 def _who(node: Comparison, trace: Trace, members: Members, at: int) -> tuple[str, ...]:
     for call in calls(node):
-        if call.name in _OF_GROUPS:
-            first, second = _arguments(call, trace, members)
+        if call.name in OF_PAIRS:
+            first, second = arguments(call, trace, members)
             if call.name == "distance":
-                return gap(trace, first, second, np.zeros(1)).nearest(at)[1]
+                return Separation(trace, first, second, np.zeros(1)).nearest(at)
             return hardest_contact(trace, first, second, at)
-    return _names(members)
+    return names(members)
 
 
-def _names(members: Members) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(thing.name for thing in members.values()))
+def _crossing(node: Comparison, trace: Trace, members: Members, at: int) -> str | None:
+    for call in (call for call in calls(node) if call.name in OF_PAIRS):
+        first, second = arguments(call, trace, members)
+        for crossing in crossings(trace, first, second):
+            if crossing.sample == at:
+                return f"{crossing}, at {trace.time[at]:.3f} s. Shorten the scene's `timestep`"
+    return None
 
 
 def _truth(value: float) -> str:

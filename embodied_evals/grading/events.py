@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from embodied_evals.grading.grip import GRIP_FORCE, grip
 from embodied_evals.grading.margins import runs
-from embodied_evals.grading.predicates import DROP_HEIGHT, GRIP_FORCE, fall, grip
+from embodied_evals.grading.predicates import DROP_HEIGHT, fall
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import Event
 from embodied_evals.scene.layout import RobotLayout, Thing

@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from embodied_evals.grading.ask import Ask
+from embodied_evals.grading.ending import planned_end, played_out
 from embodied_evals.grading.evaluate import evaluate
 from embodied_evals.grading.log_trace import LogTrace, logged_world
 from embodied_evals.grading.outcome import judge_from_start, judge_safety, judge_window, worst
@@ -16,7 +17,7 @@ from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import End, Episode
 from embodied_evals.recording.verdict import Outcome, Verdict, trial_from
 from embodied_evals.scene.world import Stage, World
-from embodied_evals.spec.formula import Temporal, at_one_moment, calls, conjuncts, is_about_now
+from embodied_evals.spec.formula import Temporal, at_one_moment, calls, conjuncts, from_time_zero, is_about_now
 from embodied_evals.spec.task import Task
 from embodied_evals.spec.vocabulary import BUILT_IN
 
@@ -40,8 +41,7 @@ def episode_trace(episode: Episode, world: World) -> Trace:
     """The trace on which to grade an episode by the task of `world`."""
     if episode.is_log:
         return LogTrace(episode, world)
-    duration = (episode.dense.qpos.shape[1] - 1) * episode.dense.timestep
-    cut_short = episode.meta["end"] in _BROKE_OFF or duration < _planned_end(episode, world.stage.task) - 1e-9
+    cut_short = episode.meta["end"] in _BROKE_OFF or episode.dense.duration < planned_end(episode, world) - 1e-9
 
     def sensors(name: str) -> np.ndarray | None:
         return episode.arrays[path][None] if (path := f"sensors/{name}") in episode.arrays else None
@@ -60,7 +60,10 @@ def grade_episode(episode: Episode, trace: Trace) -> Verdict:
     """The verdict on an episode, by the task of the trace's world. It steps no simulator and calls no policy."""
     task, meta = trace.frames.stage.task, episode.meta
     end = End(meta["end"])
-    goal, reached_at, held_at_start = _goal(task, trace, _planned_end(episode, task))
+    world, quality = trace.worlds[0], measures(episode, trace)
+    if (longer := played_out(episode, world)) is not episode:
+        episode, trace = longer, episode_trace(longer, world)
+    goal, reached_at, held_at_start = _goal(task, trace, planned_end(episode, world))
     rules = {rule.name: judge_safety(rule.formula, trace) for rule in task.safety}
     invalid = "" if episode.is_log or task.scene.gymnasium else _overlap(trace)
     if episode.is_log:
@@ -91,7 +94,7 @@ def grade_episode(episode: Episode, trace: Trace) -> Verdict:
         claimed=claims[-1].detail if claims else None,
         goal=goal,
         rules=rules,
-        measures={"time_to_goal": reached_at if success else None, **measures(episode, trace)},
+        measures={"time_to_goal": reached_at if success else None, **quality},
         start_hash=meta["start_hash"],
         state_hash=meta["state_hash"],
     )
@@ -112,17 +115,6 @@ def _logged_goal(episode: Episode, task: Task, measured: Outcome, held_at_start:
     return measured
 
 
-def _planned_end(episode: Episode, task: Task) -> float:
-    """When the trial would have ended under this task's time limit and hold."""
-    if episode.is_log:
-        return np.inf if episode.meta["end"] == End.CUT_OFF else float(episode["time"][-1])
-    period = episode.meta["period"]
-    limit, hold = task.step_limit * period, task.steps(task.settings.hold) * period
-    limit = min([limit, *(event.time for event in episode.happened("terminated", "truncated"))])
-    halts = episode.happened("done", "stop")
-    return min(limit, halts[-1].time + hold) if halts else limit
-
-
 def _goal(task: Task, trace: Trace, end: float) -> tuple[Outcome, float | None, bool]:
     """The outcome, the time from which the goal was met, and whether it held at the start."""
     start, stop = np.searchsorted(trace.time, (end - task.settings.hold - 1e-9, end + 1e-9)).tolist()
@@ -130,7 +122,7 @@ def _goal(task: Task, trace: Trace, end: float) -> tuple[Outcome, float | None, 
     for part in (part for rule in task.goal for part in conjuncts(rule.formula)):
         still = at_one_moment(part)
         if is_about_now(part):
-            margin = evaluate(part, trace, Ask(-1, min(start, stop - 1)))
+            margin = evaluate(from_time_zero(part), trace, Ask(-1, min(start, stop - 1)))
             outcomes.append(judge_window(margin, trace, start, stop, end <= trace.time[-1] + 1e-9))
             met_from += (np.flatnonzero(margin.low[:stop] < 0)[-1:] + 1).tolist()
         else:
@@ -145,7 +137,7 @@ def _milestones(task: Task, trace: Trace) -> int:
     """How many were reached, each at or after the one before."""
     since = 0
     for count, milestone in enumerate(task.milestones):
-        reached = evaluate(milestone.formula, trace, Ask()).low[since:] > 0
+        reached = evaluate(from_time_zero(milestone.formula), trace, Ask()).low[since:] > 0
         if not reached.any():
             return count
         since += int(reached.argmax())
@@ -174,7 +166,7 @@ def _needs_no_robot(task: Task, trace: Trace) -> bool:
         things = [thing for name in call.things for thing in trace.groups[name]]
         if call.name == "joint":
             things = [layout.things[layout.body_names[trace.frames.stage.model.joint(call.arguments[0]).bodyid[0]]]]
-        if call.name not in BUILT_IN or not things or any(thing.bodies & layout.links for thing in things):
+        if call.name not in BUILT_IN or not things or any(layout.is_of_robot(thing) for thing in things):
             return False
         named.update(thing.body for thing in things)
     model, index = trace.frames.stage.model, layout.body_names.index

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+import mujoco
 import numpy as np
 
 from embodied_evals.errors import unknown
+from embodied_evals.grading.ask import Ask
+from embodied_evals.grading.separation import Separation
 from embodied_evals.grading.trace import JointTable, MissingEvidence, Trace
 from embodied_evals.recording.dense import Dense
 from embodied_evals.recording.episode import End, Episode
@@ -26,6 +30,7 @@ _OF_ORIGINS = ("x", "y", "z", "speed", "moved")
 _OF_POINTS = (*_OF_ORIGINS, "tilt", "upright")
 _SIZES = ("size", "scale", "radius", "height", "length")
 _STILL = 0.01
+_WITHIN_GRASP = 0.02
 _JITTER, _SMOOTHED = 0.2, 5
 _SAME_TIME = 1e-7
 _POSITION, _SPEED, _TORQUE = "robot/joint_pos", "robot/joint_vel", "robot/joint_torque"
@@ -85,6 +90,14 @@ def _outrun(times: np.ndarray, angles: np.ndarray, speeds: np.ndarray, step: flo
     return found | np.append(False, found[:-1])
 
 
+def _follow_leaders(model: mujoco.MjModel, qpos: np.ndarray) -> None:
+    """Where a mimic joint is missing, put it where its coupling says. `qpos` has shape (nq, N)."""
+    for index in np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value) & (model.eq_obj2id >= 0)):
+        follower, leader = model.jnt_qposadr[[model.eq_obj1id[index], model.eq_obj2id[index]]]
+        coupled = model.qpos0[follower] + np.polyval(model.eq_data[index, 4::-1], qpos[leader] - model.qpos0[leader])
+        qpos[follower] = np.where(np.isnan(qpos[follower]), coupled, qpos[follower])
+
+
 class LogTrace(Trace):
     """Its samples are the joints' own, those of the objects and channels that the rules read, and two in each gap.
 
@@ -94,7 +107,8 @@ class LogTrace(Trace):
     def __init__(self, episode: Episode, world: World) -> None:
         self._episode, self._log, self._streams = episode, episode.meta["log"], Streams(episode)
         self._world, self._step = world, episode.meta["timestep"]
-        self._own = episode["time"]
+        self._own, self.has_shapes = episode["time"], self._log["has_model"]
+        self._is_laden = False
         self._even = evened(self._own, self._step)
         self._longest = longest_step(self._step, self._log["max_gap"])
         self._gaps = np.flatnonzero(np.diff(self._even) > self._longest)
@@ -144,6 +158,23 @@ class LogTrace(Trace):
             return np.full(self.count, 1.0 if self._log["outcome"] else -1.0)
         return self.memo(("channel", name), lambda: self._channel(name))
 
+    def with_unseen_loads(self) -> Trace | None:
+        if not self.layout.movables:
+            return None
+        laden = copy.copy(self)
+        laden._is_laden, laden._memo = True, {}
+        return laden
+
+    def unseen_reach(self, things: Iterable[Thing]) -> np.ndarray:
+        """Any loose object may be held, unless the log shows it clear of the robots. It reaches as far as its size."""
+        reach, robots = np.zeros(1), [robot.bare for robot in self.layout.robots]
+        for thing in set(self.layout.movables.values()).difference(things) if self._is_laden else ():
+            if thing.name in self.layout.loose:
+                is_unseen = self.blind[self.layout.loose[thing.name][0]]
+                is_near = Separation(self, robots, [thing], np.array([_WITHIN_GRASP])).over_time(Ask()) < 0
+                reach = np.maximum(reach, (is_unseen | is_near) * np.linalg.norm(self._world.size(thing)))
+        return reach
+
     def blind_spots(self, terms: Iterable[Call]) -> Iterator[Blindness]:
         is_timed = False
         for call in terms:
@@ -169,6 +200,8 @@ class LogTrace(Trace):
                 yield None, f"the log's scene has no {name!r}. Give the scene with --task, or the robot with --robot"
                 return
         things = [thing for name in call.things for thing in self.groups[name]]
+        if any(thing.kind == "load" for thing in things):
+            yield None, f"{call} needs contacts to tell what is held, and a log has none"
         if call.name == "touching" and not any(all(t.kind == "zone" for t in self.groups[n]) for n in call.things):
             yield None, f"{call} needs contacts, and a log has none. Use distance()"
         if things and not self._log["has_model"]:
@@ -351,6 +384,7 @@ class LogTrace(Trace):
                 qpos[address : address + 3] = self._pose(f"{key}_pos")
             if f"{key}_quat" in self._streams.channels:
                 qpos[address + 3 : address + 7] = self._pose(f"{key}_quat")
+        _follow_leaders(self._world.stage.model, qpos)
         blind = np.isnan(qpos)
         for row in np.flatnonzero(blind.any(1)):
             known = np.flatnonzero(~blind[row])

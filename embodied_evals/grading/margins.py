@@ -118,6 +118,12 @@ def held(part: Margin, time: np.ndarray, seconds: float) -> Margin:
     return all_of([Margin(low, high, explain), old_enough])
 
 
+def at_start(part: Margin) -> Margin:
+    """The margin at the first sample, at every sample."""
+    low, high = _both(part, lambda values: np.full(len(values), values[0]))
+    return Margin(low, high, lambda _, upper: part.explain(0, upper))
+
+
 def until(keep: Margin, goal: Margin, cut_short: bool) -> Margin:
     """`goal` comes to hold, and `keep` holds at every sample before that."""
     low = _until(keep.low, goal.low, -np.inf)

@@ -18,9 +18,7 @@ def depth_inside(trace: Trace, a: Thing, b: Thing, swept: bool = False) -> np.nd
     """Of the centre of `a`; of a robot or link, the whole of it. With `swept`, the deepest since the sample before."""
     frames = trace.frames
     if a.kind in ("robot", "link"):
-        bodies = sorted({frames.stage.geom_body[geom] for geom in a.geoms}) or [a.body]
-        depths = [trace.spread(_depth(trace, b, frames.local(b.body, _corners(trace, body))).min(0)) for body in bodies]
-        return np.minimum.reduce(depths)
+        return depth_of_bodies(trace, a, b)
     centre = frames.local(b.body, trace.position(a))
     if not trace.layout.is_container(b):
         return _swept_depth(trace, b, centre) if swept else _depth(trace, b, centre)
@@ -30,6 +28,14 @@ def depth_inside(trace: Trace, a: Thing, b: Thing, swept: bool = False) -> np.nd
     low_enough = np.maximum(half[2], reach) - centre[2]
     depth = np.minimum(np.minimum(_box_depth(centre[:2], half[:2] - _wall(trace, b)), centre[2] + half[2]), low_enough)
     return np.where(opening[2] > -0.5, depth, -np.abs(depth) - half[2])
+
+
+def depth_of_bodies(trace: Trace, a: Thing, b: Thing) -> np.ndarray:
+    """Of the whole of `a`, by the boxes around its bodies, shape (N,)."""
+    frames = trace.frames
+    bodies = sorted({frames.stage.geom_body[geom] for geom in a.geoms}) or [a.body]
+    depths = [trace.spread(_depth(trace, b, frames.local(b.body, _corners(trace, body))).min(0)) for body in bodies]
+    return np.minimum.reduce(depths)
 
 
 def _swept_depth(trace: Trace, region: Thing, points: np.ndarray) -> np.ndarray:

@@ -2,24 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from embodied_evals.grading.distance import gap
+from embodied_evals.grading.loads import held
+from embodied_evals.grading.pressing import Group, force, impact_speed, impulse
+from embodied_evals.grading.separation import Separation
 from embodied_evals.grading.trace import MissingEvidence, Trace
 from embodied_evals.scene.layout import Thing
 
-Group = Sequence[Thing]
-
 
 def speed(trace: Trace, thing: Thing) -> np.ndarray:
+    """Of a thing's centre; of a robot or its load, of the fastest point."""
+    if thing.kind in ("robot", "load") and trace.has_shapes and trace.count > 1:
+        speeds = trace.rate(_furthest_step(trace, thing))
+        return np.concatenate([speeds[:1], speeds])
     position = trace.position(thing)
     if position.shape[1] == 1:
         return np.full(1, 0.0 if trace.count > 1 else np.nan)
     change = position[:, 1:] - position[:, :-1]
     speeds = trace.rate(np.sqrt(np.einsum("in,in->n", change, change)))
     return np.concatenate([speeds[:1], speeds])
+
+
+def _furthest_step(trace: Trace, thing: Thing) -> np.ndarray:
+    """How far any point of a robot or its load moves from each sample to the next, in metres, shape (N - 1,)."""
+    frames, layout, robot = trace.frames, trace.layout, trace.layout.robot_of(thing)
+    steps = [np.zeros(trace.count - 1)]
+    reach = trace.spread(trace.unseen_reach(()))[1:] if thing.with_load else 0.0
+    wheels = frames.stage.model.jnt_bodyid[robot.arm.ids] if robot.settings.wheels else ()
+    for body in map(layout.body_names.index, thing.bodies):
+        if body in wheels:
+            # A wheel's rim goes round, and gets no nearer to anything for it.
+            steps.append(np.linalg.norm(np.diff(frames.of(body)[3]), axis=0))
+        else:
+            steps.append(frames.furthest_step(body) + reach * frames.turn(body))
+    if robot.tool and thing.kind == "robot":
+        steps.append(np.linalg.norm(np.diff(trace.pos(robot.tool.name), axis=0), axis=1))
+    for load, is_held in held(trace, robot).items() if thing.with_load else ():
+        steps += [frames.furthest_step(layout.body_names.index(name)) * is_held[1:] for name in load.bodies]
+    return np.maximum.reduce(steps)
 
 
 def tilt(trace: Trace, thing: Thing) -> np.ndarray:
@@ -38,29 +61,7 @@ def moved(trace: Trace, thing: Thing) -> np.ndarray:
 
 
 def distance(trace: Trace, a: Group, b: Group) -> np.ndarray:
-    return gap(trace, a, b, np.zeros(1)).exact()
-
-
-def force(trace: Trace, a: Group, b: Group) -> np.ndarray:
-    return _worst_member(trace, a, b, lambda first, second: trace.load(first, second))
-
-
-def impulse(trace: Trace, a: Group, b: Group) -> np.ndarray:
-    """Force added up over time since the present contact began."""
-
-    def since_onset(first: frozenset[str], second: frozenset[str]) -> np.ndarray:
-        load = trace.load(first, second)
-        total = np.cumsum(load) * trace.dense.timestep
-        return total - np.maximum.accumulate(np.where(load == 0, total, 0))
-
-    return _worst_member(trace, a, b, since_onset)
-
-
-def impact_speed(trace: Trace, a: Group, b: Group) -> np.ndarray:
-    fastest = np.zeros(trace.count)
-    for _, rows, _ in trace.between(bodies_of(a), bodies_of(b)):
-        fastest[trace.where(rows)] = np.maximum(fastest[trace.where(rows)], trace.impacts[rows])
-    return fastest
+    return Separation(trace, a, b, np.zeros(1)).exact()
 
 
 def joint_speed(trace: Trace, name: str) -> np.ndarray:
@@ -73,37 +74,6 @@ def joint_torque(trace: Trace, name: str) -> np.ndarray:
     if name not in (table := trace.joint_table()).names or np.isnan(table.torque).all():
         raise MissingEvidence(f"the log has no torque of {name}")
     return np.abs(table.torque[table.names.index(name)])
-
-
-def bodies_of(group: Group) -> frozenset[str]:
-    return frozenset().union(*(thing.bodies for thing in group))
-
-
-def hardest_contact(trace: Trace, a: Group, b: Group, sample: int) -> tuple[str, ...]:
-    """The two bodies that press on each other hardest at a sample, if any do."""
-    loads = []
-    for names, rows, _ in trace.between(bodies_of(a), bodies_of(b)):
-        row = rows.start + np.searchsorted(trace.contacts.sample[rows], sample)
-        if row < rows.stop and trace.contacts.sample[row] == sample:
-            loads.append((trace.contacts.load[row], names))
-    return max(loads)[1] if loads else ()
-
-
-def _worst_member(
-    trace: Trace, a: Group, b: Group, measure: Callable[[frozenset[str], frozenset[str]], np.ndarray]
-) -> np.ndarray:
-    worst = np.zeros(trace.count)
-    for first, second in _in_contact(trace, a, b):
-        np.maximum(worst, measure(first.bodies, second.bodies), out=worst)
-    return worst
-
-
-def _in_contact(trace: Trace, a: Group, b: Group) -> Iterator[tuple[Thing, Thing]]:
-    found: dict[tuple[Thing, Thing], None] = {}
-    for names, _, _ in trace.between(bodies_of(a), bodies_of(b)):
-        for one, other in (names, names[::-1]):
-            found.update({(s, t): None for s in a if one in s.bodies for t in b if other in t.bodies})
-    return iter(found)
 
 
 SIGNALS: dict[str, Callable[..., np.ndarray]] = {

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from embodied_evals.grading.predicates import GRIP_FORCE, grip
+from embodied_evals.grading.grip import GRIP_FORCE, grip
 from embodied_evals.grading.recorded import Recorded
 from embodied_evals.recording.episode import Episode, Event
 from embodied_evals.recording.verdict import Outcome

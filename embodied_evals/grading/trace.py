@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from embodied_evals.errors import unknown
+from embodied_evals.grading.past import Past
 from embodied_evals.recording.contacts import SPEED_STEP, Contacts
 from embodied_evals.recording.dense import Dense, snap
 from embodied_evals.recording.streams import one_number, split_channel
@@ -43,6 +44,9 @@ class Trace:
     Users' signals and predicates get one of these. `time`, `pos`, `rotation`, `joint` and `force` are for them.
     """
 
+    has_shapes = True
+    """Whether the robot's links are known. They are not in a log without the robot's model."""
+
     def __init__(
         self,
         worlds: Sequence[World],
@@ -52,6 +56,7 @@ class Trace:
         cut_short: bool = False,
         stored_terms: Mapping[str, np.ndarray] | None = None,
         sensors: Callable[[str], np.ndarray | None] = lambda name: None,
+        past: Past | None = None,
     ) -> None:
         self.worlds = worlds
         self.layout = worlds[0].stage.layout
@@ -61,6 +66,8 @@ class Trace:
         self.dense = dense
         self._contacts = contacts
         self.first_sample = first_sample
+        self.past = past
+        """What came before the first sample, if that is not the trial's first."""
         self.cut_short = cut_short
         """Whether the trial would have gone on after the last sample."""
         self.terms = dict(stored_terms or {})
@@ -133,6 +140,14 @@ class Trace:
     def blind_spots(self, terms: Iterable[Call]) -> Iterable[tuple[np.ndarray | None, str]]:
         """The samples at which the evidence for some terms is missing (None for all), and why. A trial has none."""
         return ()
+
+    def with_unseen_loads(self) -> Trace | None:
+        """For a recording that does not show what robots hold: the same, taking them to hold the most that they may."""
+        return None
+
+    def unseen_reach(self, things: Iterable[Thing]) -> np.ndarray:
+        """How far such a load, unless it is one of `things`, may stick out from a robot. Metres, shape (1,) or (N,)."""
+        return np.zeros(1)
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """A result that refers to the trace must not be kept here: the cycle would hold its arrays for long."""
@@ -216,6 +231,8 @@ class Trace:
         return speeds
 
     def _thing(self, name: str) -> Thing:
-        if name not in self.layout.things:
+        if name in self.layout.things:
+            return self.layout.things[name]
+        if len(self.groups.get(name, ())) != 1:
             raise KeyError(unknown("thing", name, self.layout.things))
-        return self.layout.things[name]
+        return self.groups[name][0]

@@ -13,7 +13,7 @@ from embodied_evals.grading.trace import Trace
 from embodied_evals.spec.formula import Formula, Logic, Temporal, calls, over_whole_episode, reach
 from embodied_evals.spec.rules import Rule
 from embodied_evals.spec.task import Task
-from embodied_evals.spec.vocabulary import BUILT_IN
+from embodied_evals.spec.vocabulary import BUILT_IN, CONTACT_WINDOW
 
 Recent = Callable[[np.ndarray, int], Trace]
 """Gives the trace of some trials from a sample on, up to now."""
@@ -28,6 +28,10 @@ class Watch:
         self._at_start_only = at_start_only
         self._substeps = task.substeps
         back, ahead = reach(condition)
+        robots = task.scene.all_robots
+        carriers = {"robot", "load", "anything", *robots, *(f"{name}_load" for name in robots)}
+        if any(carriers.intersection(call.things) for call in calls(condition)):
+            back += CONTACT_WINDOW  # It takes that long to tell what is held.
         self._ahead = ahead / task.timestep
         self._history = math.inf if at_start_only else back / task.timestep + self._ahead
         roles = {name for role in task.settings.roles for name in (role, f"not_{role}")}

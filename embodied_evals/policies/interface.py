@@ -97,6 +97,14 @@ class TaskInfo:
                 own[:, -1] = np.clip(obs[f"{robot.prefix}gripper"], 0, 1)
         return actions
 
+    def after(self, actions: np.ndarray) -> np.ndarray:
+        """Actions that ask for nothing beyond what these did. A target stands, and a step or a speed becomes zero."""
+        later = actions.copy()
+        if self.mode not in ("joint_position", "tool_pose", "joint_torque"):
+            for robot, span in zip(self.stage.layout.robots, self.spans, strict=True):
+                later[..., span.start : span.stop - bool(robot.fingers)] = 0.0
+        return later
+
 
 def _entries(robot: RobotLayout, stage: Stage) -> tuple[Sequence[str], np.ndarray, np.ndarray]:
     task, arm, wheels = stage.task, robot.arm, robot.settings.wheels

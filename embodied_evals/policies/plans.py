@@ -11,7 +11,7 @@ from embodied_evals.policies.driving import drive
 from embodied_evals.policies.hand import Hand, Skill
 from embodied_evals.policies.skills import give_way, insert, lift, move, pick, place, push, release, shift, slow
 from embodied_evals.scene.world import Stage
-from embodied_evals.spec.formula import Call, Comparison, Constant, Formula, Temporal, conjuncts
+from embodied_evals.spec.formula import Call, Comparison, Constant, Formula, Logic, Temporal, conjuncts
 from embodied_evals.spec.rules import parse_call
 
 Step = Callable[[Hand], Skill]
@@ -63,7 +63,7 @@ def _towards(goal: Formula, stage: Stage) -> Iterator[Step]:
         return [key for key, thing in stage.scene.things.items() if name == key or name in thing.tags]
 
     match goal:
-        case Temporal("eventually" | "held", (inner,)):
+        case Temporal("eventually" | "held", (inner,)) | Logic("any" | "all", (inner,)):
             for part in conjuncts(inner):
                 yield from _towards(part, stage)
         case Call("inside", ("tool" | "robot", where)) | Comparison(

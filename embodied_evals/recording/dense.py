@@ -40,6 +40,11 @@ class Dense:
         return self.values[len(self.qpos) + self.joints :]
 
     @property
+    def duration(self) -> float:
+        """In seconds."""
+        return (self.values.shape[1] - 1) * self.timestep
+
+    @property
     def steps(self) -> np.ndarray:
         """The precision of each row in the file, shape (rows, 1)."""
         steps = position_step(self.timestep), JOINT_SPEED_STEP, TORQUE_STEP

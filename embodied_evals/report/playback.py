@@ -23,7 +23,7 @@ from embodied_evals.recording.streams import Streams
 from embodied_evals.recording.verdict import Outcome
 from embodied_evals.report.story import origin
 from embodied_evals.scene.looks import Looks, body_poses, framing
-from embodied_evals.spec.formula import Formula, conjuncts, over_whole_episode
+from embodied_evals.spec.formula import Formula, conjuncts, from_time_zero, over_whole_episode
 
 _RATE, _MOST_FRAMES = 50, 3000
 _MOST_MOMENTS, _LONGEST_TEXT = 3000, 2000
@@ -60,7 +60,7 @@ def curves(recorded: Recorded) -> list[Curve]:
     rules.sort(key=lambda each: {False: 0, None: 1, True: 2}[each.outcome.passed])
     if [rule.text for rule in task.goal] == [LABEL_GOAL]:
         return rules
-    goal = [part for rule in task.goal for part in conjuncts(rule.formula)]
+    goal = [from_time_zero(part) for rule in task.goal for part in conjuncts(rule.formula)]
     return [*rules, curve("goal", " and ".join(rule.text for rule in task.goal), verdict.goal, goal, is_goal=True)]
 
 

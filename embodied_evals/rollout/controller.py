@@ -72,7 +72,7 @@ class Controller:
             halts = holding & ~self._was_holding[slots]
             start[halts, :arm] = joints[halts, :arm]
             target[holding, :arm] = start[holding, :arm]
-            self._was_holding[slots] = holding
+        self._was_holding[slots] = holding
         if self._robot.fingers:
             self.grip[slots] = np.where(holding, self.grip[slots], actions[:, -1])
             self._move_fingers(self.grip[slots], start[:, arm:], target[:, arm:], joints[:, arm:])

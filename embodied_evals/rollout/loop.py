@@ -41,6 +41,7 @@ class Loop:
                 wave.step(self._actions[wave.live])
                 self._finish_chunks()
                 self._supervise()
+                wave.end_those_at_rest()
                 wave.retire()
             ended, wave.ended = wave.ended, []
             yield self._ended(ended)
@@ -103,7 +104,8 @@ class Loop:
         chunk, wave = deque(reply.chunk), self.wave
         if reply.done and wave.delays[slot]:
             # The robot halts only once the actions that are under way have had their effect.
-            chunk += [wave.still()[np.searchsorted(wave.live, slot)]] * wave.delays[slot]
+            last = chunk[-1] if chunk else wave.last_action(slot)
+            chunk += [wave.rig.info.after(last)] * wave.delays[slot]
         if not chunk:
             self._done(slot)
             return
@@ -141,6 +143,8 @@ class Loop:
         self._finishing.discard(slot)
         self.wave.driver[slot] = driver
         self.wave.note(slot, "takeover" if driver == Driver.SUPERVISOR else "handback", "supervisor")
+        if driver == Driver.POLICY and self.wave.has_halted(slot):
+            self.wave.halt(slot, End.DONE)
 
     def _fail(self, driver: Driver, slot: int, error: str, is_lost: bool) -> None:
         if driver == Driver.POLICY:

@@ -177,6 +177,10 @@ class Observer:
         columns = self._channels.stored.get(f"sensors/{name}")
         return None if columns is None else self._rows[slots, : step + 1][..., columns]
 
+    def coordinates(self, slots: np.ndarray, first: int, last: int) -> np.ndarray:
+        """qpos at the control steps from `first` to `last`, shape (slots, steps, nq)."""
+        return self._rows[slots, first : last + 1, : self._stage.model.nq]
+
     def states(self, slot: int, steps: int) -> np.ndarray:
         """qpos and qvel at each control step, shape (steps + 1, nq + nv)."""
         return self._rows[slot, : steps + 1, : self._channels.state]

@@ -140,7 +140,7 @@ def grade(
         tasks[name] = tasks[name].judged_by(new)
     tasks = {name: each.with_safety(listed(safety)) for name, each in tasks.items()}
     for each in tasks.values():
-        check_rules(Stage(each), original.is_of_logs)
+        check_rules(Stage(each), original.is_of_logs, is_recorded=True)
     source = original.path.resolve()
     path = new_folder(None if out is None else Path(out), original.path.parent / f"{source.name}-regraded")
     kept: dict[str, Any] = {

@@ -91,17 +91,19 @@ def _replay(episodes: dict[Path, Episode]) -> Iterator[Verification]:
     if meta["engine"]["name"] == "gymnasium":
         yield from (Verification(str(file), None, detail=_FOREIGN) for file in files)
         return
-    rig = Rig(stored_task(meta["definition"], files[0]), meta["engine"]["name"])
+    rig = Rig(stored_task(meta["definition"], files[0]), meta["engine"]["name"], checks_rules=False)
     # The recording says when the robot held still, so no rule, and none of the user's code, is needed.
     rig.stops = []
     wave = rig.wave([trial_from(episode.meta) for episode in recorded])
     wave.delays[:] = 0
+    brakes_at = list(map(_braking_time, recorded))
     while len(wave.live):
         step = wave.step_count
         for slot in wave.live.tolist():
             actions, drivers = recorded[slot]["actions"], recorded[slot]["driver"]
             if step < min(len(actions), len(drivers)) and np.isfinite(actions[step]).all():
                 wave.driver[slot] = Driver(drivers[step])
+                wave.is_stopped[slot] = wave.time >= brakes_at[slot] - 1e-9
             else:
                 wave.abort(slot, End(recorded[slot].meta["end"]), "")
         wave.retire()
@@ -115,6 +117,12 @@ def _replay(episodes: dict[Path, Episode]) -> Iterator[Verification]:
             note = f"It was recorded with {rig.engine.name} {version}, and simulated again with {rig.engine.version}"
         time = None if first is None else round(first * episode.meta["period"], 9)
         yield Verification(str(file), not what, first, time, what, note)
+
+
+def _braking_time(episode: Episode) -> float:
+    """When the servos took the joints where they were. The first release did so after "done" too."""
+    kinds = ["stop", "done"] if episode.meta.get("embodied_evals") == "0.1.0" else ["stop"]
+    return min((event.time for event in episode.happened(*kinds)), default=np.inf)
 
 
 def _first_difference(recorded: Episode, again: Episode) -> tuple[int | None, str]:

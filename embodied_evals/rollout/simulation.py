@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 from embodied_evals.engines import engine_class
 from embodied_evals.engines.interface import Command
 from embodied_evals.errors import InputError
+from embodied_evals.grading.ending import LAST_MOMENT, REST_TIME, is_at_rest, waiting_time
+from embodied_evals.grading.past import Past
 from embodied_evals.grading.trace import Trace
 from embodied_evals.grading.watch import Watch, rule_watches, supervisor_watches
 from embodied_evals.recording.episode import Driver, End, Episode
@@ -29,17 +31,18 @@ _WAVE_BYTES = 400 * 2**20
 
 
 class Rig(BaseRig):
-    def __init__(self, task: Task, engine: str, threads: int = 1) -> None:
+    def __init__(self, task: Task, engine: str, threads: int = 1, checks_rules: bool = True) -> None:
         if task.scene.gymnasium:
             cause = "that needs a scene of our own, and this one is a Gymnasium environment."
             raise InputError(cause, task.scene_source.place("gymnasium"))
-        super().__init__(task)
+        super().__init__(task, checks_rules)
         self.channels = Channels(self.stage)
         self.info = replace(self.info, observations=self.channels.shapes)
         self.engine = engine_class(engine)(self.stage, threads)
         self.simulator = {"name": self.engine.name, "version": self.engine.version}
         self.stops = rule_watches((rule for rule in task.safety if rule.stops), task)
         self.supervision = supervisor_watches(task)
+        self.waiting_time = min(waiting_time(task), task.settings.time_limit)
         self._tape = Tape(self.stage, 0)
 
     def wave(self, trials: Sequence[Trial]) -> SimulatedWave:
@@ -64,7 +67,7 @@ class SimulatedWave(Wave):
         super().__init__(rig, trials)
         self.worlds = [World(rig.stage, trial.case.values) for trial in trials]
         self.delays[:] = [rig.stage.task.steps(world.control.delay) for world in self.worlds]
-        self._is_stopped = np.zeros(len(trials), dtype=bool)
+        self.is_stopped = np.zeros(len(trials), dtype=bool)
         rig.engine.reset(self.worlds)
         layout = rig.stage.layout
         qpos, qvel = rig.engine.state(self.live)
@@ -78,6 +81,8 @@ class SimulatedWave(Wave):
                 if (command := world.values.get(f"{robot.thing.name}.grip")) is not None:
                     controller.take_grip(slot, command)
         self._script = Script(self.worlds)
+        self._script_ends = np.array([world.script_end for world in self.worlds])
+        self._windows: dict[Hashable, Any] = {}
         self._tape = tape
         self._tape.start(qpos, qvel[:, layout.joints.dofs])
         self._joints: np.ndarray
@@ -89,11 +94,15 @@ class SimulatedWave(Wave):
 
     def step(self, actions: np.ndarray) -> None:
         live, step, info = self.live, self.step_count, self.rig.info
-        holding = self.driver[live] == Driver.HOLD
-        if holding.any():
-            actions = np.where(holding[:, None], self.still(), actions)
+        has_halted = self.driver[live] == Driver.HOLD
+        # A stop, and the end of torque control, hand the joints to the servos where they are.
+        is_braking = has_halted & (self.is_stopped[live] | (info.mode == "joint_torque"))
+        if has_halted.any():
+            actions = np.where(has_halted[:, None], self.resting(), actions)
+        if is_braking.any():
+            actions = np.where(is_braking[:, None], self.still(), actions)
         self._raw[live, step] = actions
-        if (delays := self.delays[live] * ~holding).any():
+        if (delays := self.delays[live] * ~has_halted).any():
             actions = np.where((delays > step)[:, None], self.still(), self._raw[live, np.maximum(step - delays, 0)])
         moves = []
         for controller, span, robot, tool in zip(
@@ -101,8 +110,8 @@ class SimulatedWave(Wave):
         ):
             applied, clipped = controller.clip(live, actions[:, span], tool)
             self._applied[live, step, span] = applied
-            self._clipped[live, step] |= clipped & ~holding
-            moves.append(controller.command(live, applied, holding, self._joints[:, robot.span], tool))
+            self._clipped[live, step] |= clipped & ~has_halted
+            moves.append(controller.command(live, applied, is_braking, self._joints[:, robot.span], tool))
         self._drivers[live, step] = self.driver[live]
         stretch = self.rig.engine.step(live, self._command(moves))
         self._tape.add(live, stretch)
@@ -134,10 +143,30 @@ class SimulatedWave(Wave):
             return np.zeros(0, dtype=bool)
         return watch.failed(slots, self.step_count * self.rig.stage.task.substeps, self.recent)
 
+    def end_those_at_rest(self) -> None:
+        task, waiting = self.rig.stage.task, self.rig.waiting_time
+        halted = self.live[self.driver[self.live] == Driver.HOLD]
+        if len(halted):
+            is_stopped = self.is_stopped[halted]
+            self._end_if_at_rest(halted[~is_stopped], waiting, max(waiting, REST_TIME))
+            # A stopped trial has failed already. It runs on only until the grader can judge the rest.
+            self._end_if_at_rest(halted[is_stopped], task.settings.hold, LAST_MOMENT)
+
+    def _end_if_at_rest(self, slots: np.ndarray, waiting: float, rest: float) -> None:
+        """End those in which nobody has acted for `waiting` seconds, and nothing has moved for `rest` seconds."""
+        task = self.rig.stage.task
+        quiet_from = np.maximum(self._halted_at[slots] * task.period, self._script_ends[slots])
+        if len(due := slots[quiet_from + waiting <= self.time + 1e-9]):
+            first = max(self.step_count - task.steps(rest), 0)
+            is_resting = is_at_rest(self.rig.stage, self.observer.coordinates(due, first, self.step_count))
+            self._last_step[due[is_resting]] = self.step_count
+
     def supervised(self) -> tuple[list[int], list[int]]:
         assert self.rig.supervision
         takeover, handback = self.rig.supervision
-        free, taken = (self.live[self.driver[self.live] == driver] for driver in (Driver.POLICY, Driver.SUPERVISOR))
+        is_taken = self.driver[self.live] == Driver.SUPERVISOR
+        # Saying "done" does not escape the supervisor.
+        free, taken = self.live[~is_taken & ~self.is_stopped[self.live]], self.live[is_taken]
         return free[self.failed(takeover, free)].tolist(), taken[~self.failed(handback, taken)].tolist()
 
     def still(self) -> np.ndarray:
@@ -147,6 +176,10 @@ class SimulatedWave(Wave):
             own |= {"tool_pos": tool.pos, "tool_quat": tool.quat} if tool else {}
             obs |= {robot.prefix + key: value for key, value in own.items()}
         return self.rig.info.still(obs)
+
+    def resting(self) -> np.ndarray:
+        """For each live trial, the action that leaves the robot as its last one did, shape (live, size)."""
+        return self.rig.info.after(self._applied[self.live, self.step_count - 1]) if self.step_count else self.still()
 
     def _command(self, moves: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Command:
         task = self.rig.stage.task
@@ -167,9 +200,9 @@ class SimulatedWave(Wave):
 
     def _protect(self) -> None:
         for name, watch in self.rig.stops:
-            moving = self.live[~self._is_stopped[self.live]]
+            moving = self.live[~self.is_stopped[self.live]]
             for slot in moving[self.failed(watch, moving)].tolist():
-                self._is_stopped[slot] = True
+                self.is_stopped[slot] = True
                 self.note(slot, "stop", name)
                 self.halt(slot, End.SAFETY_STOP)
 
@@ -184,6 +217,7 @@ class SimulatedWave(Wave):
             first,
             True,
             sensors=lambda name: self.observer.readings(name, slots, self.step_count),
+            past=Past(lambda world: self.recent(np.array([self.worlds.index(world)]), 0), self._windows),
         )
 
     def _keep(self, stays: np.ndarray) -> None:

@@ -32,9 +32,10 @@ class BaseRig(ABC):
     simulator: dict[str, str]
     """The engine's name and version."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, checks_rules: bool = True) -> None:
         self.stage = Stage(task)
-        check_rules(self.stage)
+        if checks_rules:
+            check_rules(self.stage)
         self.info = TaskInfo.of(self.stage)
 
     @abstractmethod
@@ -74,6 +75,7 @@ class Wave(ABC):
         self.latency = np.full((count, limit), np.nan, dtype=np.float32)
         self._ends = [(End.TIME_LIMIT, "")] * count
         self._last_step = np.full(count, limit)
+        self._halted_at = np.zeros(count, dtype=int)
         self._raw, self._applied = np.zeros((2, count, limit, rig.info.size))
         self._clipped, self._drivers = np.zeros((count, limit), dtype=bool), np.zeros((count, limit), dtype=np.uint8)
         self.delays = np.zeros(count, dtype=int)
@@ -94,6 +96,10 @@ class Wave(ABC):
     @abstractmethod
     def _recording(self, slot: int, steps: int, saw_everything: bool) -> Recording: ...
 
+    def end_those_at_rest(self) -> None:
+        """End the halted trials in which nothing more can happen. Where that cannot be seen, they run to the limit."""
+        return
+
     def supervised(self) -> tuple[list[int], list[int]]:
         """The slots in which the supervisor is to take over now, and those in which it is to hand back."""
         return [], []
@@ -106,10 +112,17 @@ class Wave(ABC):
         self.events[slot].append(Event(self.time, kind, subject, detail))
 
     def halt(self, slot: int, end: End) -> None:
-        """The robot holds its position from now on, and the world runs on for the task's `hold`."""
-        task = self.rig.stage.task
+        """The robot holds its position from now on, and the world runs on."""
         self.driver[slot], self._ends[slot] = Driver.HOLD, (end, "")
-        self._last_step[slot] = min(self.step_count + task.steps(task.settings.hold), self._raw.shape[1])
+        self._halted_at[slot] = self.step_count
+
+    def last_action(self, slot: int) -> np.ndarray:
+        """As the policy gave it. Before the first, it is the one that keeps still."""
+        return self._raw[slot, self.step_count - 1] if self.step_count else self.still()[self.live == slot][0]
+
+    def has_halted(self, slot: int) -> bool:
+        """Whether the policy has said that it is done, or has been stopped."""
+        return self._ends[slot][0] in (End.DONE, End.SAFETY_STOP)
 
     def abort(self, slot: int, end: End, detail: str) -> None:
         self._ends[slot], self._last_step[slot] = (end, detail), self.step_count

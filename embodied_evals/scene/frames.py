@@ -13,6 +13,7 @@ from embodied_evals.scene.rotations import axes
 from embodied_evals.scene.world import World
 
 _WORLD = np.eye(4, 3)[..., None]
+_UPPER = np.triu_indices(4)
 
 
 class Frames:
@@ -26,7 +27,8 @@ class Frames:
         self.worlds = worlds
         self.stage = worlds[0].stage
         self.shapes = [world.geometry for world in worlds]
-        self._distinct = self.shapes if len(set(self.shapes)) > 1 else self.shapes[:1]
+        self.distinct = self.shapes if len(set(self.shapes)) > 1 else self.shapes[:1]
+        """The shapes of each world, or of the first if all have the same."""
         self._skeleton = worlds[0].skeleton
         self.qpos = qpos
         self.stretch = qpos.shape[1] // len(worlds)
@@ -58,7 +60,7 @@ class Frames:
 
     def box(self, body: int) -> np.ndarray:
         """Centre and half lengths of the body's bounding box in its own frame, shape (2, 3, N) or (2, 3, 1)."""
-        worlds = [self._skeleton] if self.stage.layout.body_names[body] in self.stage.layout.links else self._distinct
+        worlds = [self._skeleton] if self.stage.layout.body_names[body] in self.stage.layout.links else self.distinct
         return worlds[0].box(body)[..., None] if len(worlds) == 1 else self.per_sample([w.box(body) for w in worlds])
 
     def travel(self, body: int) -> np.ndarray:
@@ -67,18 +69,18 @@ class Frames:
             frame = self.of(body)
             self._travel[body] = total = np.zeros(self.qpos.shape[1])
             if frame.shape[2] > 1:
-                radius = max(world.radius(body) for world in self._distinct)
-                np.cumsum(_step_lengths(frame[3]) + self._turn(body) * radius, out=total[1:])
+                radius = max(world.radius(body) for world in self.distinct)
+                np.cumsum(_step_lengths(frame[3]) + self.turn(body) * radius, out=total[1:])
         return self._travel[body]
 
-    def _turn(self, body: int) -> np.ndarray | float:
+    def turn(self, body: int) -> np.ndarray | float:
         """At most how many radians the body turns in each step."""
         if body not in self._turns:
             parent, steps = _steps(self._skeleton, body)
             if any(kind in (FREE, BALL, HINGE) for kind, _ in steps):
                 self._turns[body] = _step_lengths(self.of(body)[:3].reshape(9, -1)) / np.sqrt(2)
             else:
-                self._turns[body] = self._turn(parent)
+                self._turns[body] = self.turn(parent)
         return self._turns[body]
 
     def stretch_ends(self) -> tuple[Frames, np.ndarray]:
@@ -88,14 +90,32 @@ class Frames:
         by_sample = np.ascontiguousarray(self.qpos.T.reshape(len(self.worlds), self.stretch, -1).transpose(1, 0, 2))
         last = by_sample[-1]
         away = np.maximum(by_sample.max(0) - last, last - by_sample.min(0))
-        levers = np.maximum.reduce([world.levers for world in self._distinct])
-        return Frames(self.worlds, last.T), levers @ away.T
+        return Frames(self.worlds, last.T), self.levers @ away.T
+
+    @property
+    def levers(self) -> np.ndarray:
+        """`Geometry.levers` for all the worlds, shape (bodies, nq)."""
+        return np.maximum.reduce([geometry.levers for geometry in self.distinct])
+
+    def furthest_step(self, body: int) -> np.ndarray:
+        """How far the fastest point of a body moves from each sample to the next, in metres, shape (N - 1,)."""
+        frame = self.of(body)
+        if frame.shape[2] == 1:
+            return np.zeros(self.qpos.shape[1] - 1)
+        is_link = self.stage.layout.body_names[body] in self.stage.layout.links
+        points = np.concatenate([each.outline(body) for each in ([self._skeleton] if is_link else self.distinct)])
+        points = np.column_stack([points, np.ones(len(points))])
+        # A point's squared step is a quadratic form in its coordinates, so all points take one matrix product.
+        change = frame[..., 1:] - frame[..., :-1]
+        products = np.array([np.einsum("in,in->n", change[i], change[j]) for i, j in zip(*_UPPER, strict=True)])
+        weights = points[:, _UPPER[0]] * points[:, _UPPER[1]] * np.where(_UPPER[0] == _UPPER[1], 1, 2)
+        return np.sqrt(np.maximum((weights @ products).max(0), 0))
 
     def _compute(self, body: int) -> np.ndarray:
         parent, steps = _steps(self._skeleton, body)
         frame = self.of(parent)
         if parent == 0 and not any(kind == FREE for kind, _ in steps):
-            frame = self.per_sample([geometry.placement(body) for geometry in self._distinct])
+            frame = self.per_sample([geometry.placement(body) for geometry in self.distinct])
         for kind, value in steps:
             if isinstance(value, np.ndarray):
                 frame = (value @ frame.reshape(4, -1)).reshape(frame.shape)

@@ -9,8 +9,10 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from embodied_evals.scene.outlines import outline
 from embodied_evals.scene.robots import BALL, FREE, HINGE, SLIDE
 from embodied_evals.scene.rotations import axes
+from embodied_evals.scene.shapes import is_solid
 
 
 class Geometry:
@@ -20,6 +22,7 @@ class Geometry:
         """What `Frames` has worked out of each body's way from its parent."""
         self._boxes: dict[int, np.ndarray] = {}
         self._placements: dict[int, np.ndarray] = {}
+        self._outlines: dict[int, np.ndarray] = {}
 
     def placement(self, body: int) -> np.ndarray:
         """The axes and origin of a body in its parent, shape (4, 3)."""
@@ -51,6 +54,26 @@ class Geometry:
         """At most how far any point of the body is from its origin."""
         (x, y, z), (dx, dy, dz) = self.box(body).tolist()
         return math.hypot(abs(x) + dx, abs(y) + dy, abs(z) + dz)
+
+    def outline(self, body: int) -> np.ndarray:
+        """The outermost points of a body in its own frame, shape (K, 3). Without a shape, that is its origin."""
+        if body not in self._outlines:
+            is_own = self.model.geom_bodyid == body
+            geoms = np.flatnonzero(is_own & is_solid(self.model)).tolist() or np.flatnonzero(is_own).tolist()
+            self._outlines[body] = outline(self.model, geoms) if geoms else np.zeros((1, 3))
+        return self._outlines[body]
+
+    @cached_property
+    def geom_half_thickness(self) -> np.ndarray:
+        """Half of each geom's shortest side, in metres, shape (geoms,). It is huge for a plane."""
+        return self.model.geom_aabb[:, 3:].min(1)
+
+    @cached_property
+    def half_thickness(self) -> np.ndarray:
+        """That of each body's thinnest solid geom, shape (bodies,). It is infinite for a body that has none."""
+        halves, solid = np.full(self.model.nbody, np.inf), is_solid(self.model)
+        np.minimum.at(halves, self.model.geom_bodyid[solid], self.geom_half_thickness[solid])
+        return halves
 
     @cached_property
     def levers(self) -> np.ndarray:

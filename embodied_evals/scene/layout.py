@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import mujoco
 import numpy as np
 
 from embodied_evals.scene.compiler import Assembly, prefix
-from embodied_evals.scene.people import REGIONS
 from embodied_evals.scene.robots import BALL, FREE, TOOL
 from embodied_evals.scene.shapes import is_solid
 from embodied_evals.spec.robot import Robot
 
-Kind = Literal["object", "part", "zone", "link", "robot", "tool"]
+Kind = Literal["object", "part", "zone", "link", "robot", "tool", "load"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +33,12 @@ class Thing:
     site: int = -1
     point: int = -1
     """Of a tool: its frame, and a geom that is just its point."""
+    with_load: bool = False
+    """Whether it includes what its robot holds. A `load` is that alone, and has no bodies of its own."""
+
+    def shapes(self, of_contact: bool) -> tuple[int, ...]:
+        """The geoms to measure from. A tool is its point, or with `of_contact` the hand and fingers."""
+        return (self.point,) if self.kind == "tool" and not of_contact else self.geoms
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,9 @@ class RobotLayout:
     prefix: str
     """What its links, joints and observations start with."""
     thing: Thing
+    """The robot with what it holds."""
+    bare: Thing
+    load: Thing
     tool: Thing | None
     parts: tuple[Thing, ...]
     """Its links, and its tool."""
@@ -67,6 +75,16 @@ class RobotLayout:
     """Where its arm, and then its gripper, are among the layout's `joints`."""
     max_speed: np.ndarray
     fingers: tuple[frozenset[str], ...]
+    mimics: Joints
+    """The joints without a motor that are coupled to the arm's."""
+    mimic_max_speed: np.ndarray
+    unstated_limits: dict[str, list[str]]
+    """By `max_speed` and `max_torque`, the arm's joints of which neither the model nor the user says anything."""
+
+    @property
+    def hand(self) -> frozenset[str]:
+        """The links that are meant to touch what it holds."""
+        return frozenset().union(*self.fingers, self.tool.bodies if self.tool else ())
 
     @property
     def span(self) -> slice:
@@ -95,24 +113,21 @@ class Layout:
             self._add_robot(assembly, name)
         self.links = frozenset().union(*(robot.thing.bodies for robot in self.robots))
         self.others = frozenset(self.body_names) - self.links
-        tags: dict[str, list[Thing]] = {}
+        self.hands = frozenset().union(*(robot.hand for robot in self.robots))
         for name in [*(["floor"] if scene.floor is not None else []), *scene.things]:
             bodies = self._below([name])
-            self.things.update(
-                {part: self._thing(part, "part", part, self._below([part], rigid=True)) for part in bodies[1:]}
-            )
+            for part in bodies[1:]:
+                self.things[part] = self._thing(part, "part", part, self._below([part], rigid=True))
             self.things[name] = self._thing(name, "zone" if name in scene.zones else "object", name, bodies)
-            for tag in scene.things[name].tags if name in scene.things else ():
-                tags.setdefault(tag, []).append(self.things[name])
         self.people = [name for name, thing in scene.objects.items() if thing.person]
-        for name in self.people:
-            for tag, member in (("person", name), *((region, f"{name}_{region}") for region in REGIONS)):
-                tags.setdefault(tag, []).append(self.things[member])
-        tags["robot"] = [robot.thing for robot in self.robots]
-        tags["tool"] = [robot.tool for robot in self.robots if robot.tool]
-        tags["anything"] = [thing for thing in self.things.values() if thing.kind in ("object", "robot")]
-        self.groups = {tag: tuple(dict.fromkeys(members)) for tag, members in tags.items() if members}
-        self.groups |= {name: (thing,) for name, thing in self.things.items() if name not in ("robot", "anything")}
+        self.movables = {
+            body: thing
+            for thing in self.things.values()
+            if thing.kind == "object" and thing.name not in self.people
+            for body in sorted(thing.bodies)
+            if model.body(body).weldid[0]
+        }
+        """For each body that a robot could hold or push, its object."""
 
         names = [name for robot in self.robots for name in (*robot.arm.names, *robot.gripper.names)]
         self.joints = _joints(model, names)
@@ -122,37 +137,79 @@ class Layout:
     def is_container(self, thing: Thing) -> bool:
         return thing.name in self._containers
 
+    def is_of_robot(self, thing: Thing) -> bool:
+        return self.body_names[thing.body] in self.links
+
     def robot_of(self, thing: Thing) -> RobotLayout:
-        return next(robot for robot in self.robots if thing.bodies <= robot.thing.bodies)
+        return next(robot for robot in self.robots if self.body_names[thing.body] in robot.thing.bodies)
+
+    def rigid_piece(self, body: str) -> frozenset[str]:
+        """The bodies of one thing that no joint parts from this one."""
+        model, index = self._model, self.body_names.index(body)
+        is_same = (model.body_rootid == model.body_rootid[index]) & (model.body_weldid == model.body_weldid[index])
+        return frozenset(self.body_names[each] for each in np.flatnonzero(is_same))
 
     def _add_robot(self, assembly: Assembly, name: str) -> None:
         model, built, settings = self._model, assembly.robots[name], assembly.scene.all_robots[name]
         start = prefix(assembly.scene, name)
         links = self._below([start + root for root in built.roots])
-        parts = [self._thing(link, "link", link, [link]) for link in links]
         gripper = settings.gripper
-        fingers = tuple(frozenset(start + link for link in finger) for finger in (gripper.fingers if gripper else ()))
-        tool = None
-        if settings.tool:
-            site = model.site(start + TOOL)
-            carrier = self.body_names[site.bodyid[0]]
-            hand = self._below(
-                [self.body_names[model.body_weldid[site.bodyid[0]]] if model.body_weldid[site.bodyid[0]] else carrier]
-            )
-            hand = hand if not gripper else sorted({carrier}.union(*fingers, self._below([carrier])))
-            tool = self._thing(f"{start}tool", "tool", carrier, hand, site=site.id, point=model.geom(start + TOOL).id)
+        declared = [[start + link for link in finger] for finger in (gripper.fingers if gripper else ())]
+        fingers = self._fingers(declared)
+        parts = [self._link(link, fingers) for link in links]
+        tool = self._tool(start, fingers) if settings.tool else None
+        if tool:
             parts.append(tool)
-        thing = self._thing(name, "robot", links[0], links)
+        thing = replace(self._thing(name, "robot", links[0], links), with_load=True)
         self.things.update({each.name: each for each in (*parts, thing)})
-        arm, grip = (
-            _joints(model, [start + j for j in names]) for names in (built.arm, gripper.joints if gripper else ())
+        arm = _joints(model, [start + joint for joint in built.arm])
+        grip = _joints(model, [start + joint for joint in (gripper.joints if gripper else ())])
+        mimics = _joints(model, _coupled(model, arm, grip))
+        has_no_torque = [] if settings.max_torque else np.array(built.arm)[np.isinf(arm.max_torque)].tolist()
+        robot = RobotLayout(
+            settings=settings,
+            prefix=start,
+            thing=thing,
+            bare=replace(thing, name=f"{start}links", with_load=False),
+            load=Thing(f"{start}load", "load", thing.body, frozenset(), (), is_fixed=False, with_load=True),
+            tool=tool,
+            parts=tuple(parts),
+            arm=arm,
+            gripper=grip,
+            first=self.robots[-1].span.stop if self.robots else 0,
+            max_speed=np.array([built.max_speed.get(joint, np.inf) for joint in built.arm]),
+            fingers=fingers,
+            mimics=mimics,
+            mimic_max_speed=np.array([built.max_speed.get(each.removeprefix(start), np.inf) for each in mimics.names]),
+            unstated_limits={
+                "max_speed": [joint for joint in built.arm if joint not in built.max_speed],
+                "max_torque": has_no_torque,
+            },
         )
-        first = self.robots[-1].span.stop if self.robots else 0
-        self.robots.append(
-            RobotLayout(
-                settings, start, thing, tool, tuple(parts), arm, grip, first, np.array(built.max_speed), fingers
-            )
-        )
+        self.robots.append(robot)
+
+    def _fingers(self, declared: list[list[str]]) -> tuple[frozenset[str], ...]:
+        """Each with all that it carries, such as pads. A fixed jaw carries the moving one, and does not include it."""
+        fingers = []
+        for own, other in zip(declared, declared[::-1], strict=True):
+            carried = set(self._below(own))
+            others = self._below([link for link in other if link in carried])
+            fingers.append(frozenset(own).union(carried.difference(others)))
+        return tuple(fingers)
+
+    def _link(self, name: str, fingers: Sequence[frozenset[str]]) -> Thing:
+        is_finger = any(name in finger for finger in fingers)
+        return self._thing(name, "link", name, self._below([name], rigid=True) if is_finger else [name])
+
+    def _tool(self, start: str, fingers: Sequence[frozenset[str]]) -> Thing:
+        model, site = self._model, self._model.site(start + TOOL)
+        carrier, rigid_top = self.body_names[site.bodyid[0]], model.body_weldid[site.bodyid[0]]
+        if fingers:
+            hand = sorted(set(self._below([carrier])).union(*fingers))
+        else:
+            hand = self._below([self.body_names[rigid_top] if rigid_top else carrier])
+        tool = self._thing(f"{start}tool", "tool", carrier, hand)
+        return replace(tool, site=site.id, point=model.geom(start + TOOL).id)
 
     def _below(self, roots: Sequence[str], rigid: bool = False) -> list[str]:
         """Some bodies and all that they carry; with `rigid`, only what has no joint of its own."""
@@ -165,14 +222,14 @@ class Layout:
             ]
         return [self.body_names[body] for body in sorted(found)]
 
-    def _thing(self, name: str, kind: Kind, frame: str, bodies: Iterable[str], **tool: int) -> Thing:
+    def _thing(self, name: str, kind: Kind, frame: str, bodies: Iterable[str]) -> Thing:
         model, ids = self._model, [self.body_names.index(body) for body in bodies]
         chosen = np.isin(model.geom_bodyid, ids)
         solid = chosen & is_solid(model)
         solid[[*model.pair_geom1[chosen[model.pair_geom1]], *model.pair_geom2[chosen[model.pair_geom2]]]] = True
         geoms = np.flatnonzero(chosen if kind in ("zone", "object") and not solid.any() else solid).tolist()
         is_fixed = not model.body_weldid[ids].any()
-        return Thing(name, kind, self.body_names.index(frame), frozenset(bodies), tuple(geoms), is_fixed, **tool)
+        return Thing(name, kind, self.body_names.index(frame), frozenset(bodies), tuple(geoms), is_fixed)
 
 
 def _coordinates(model: mujoco.MjModel, joint: int) -> list[str]:
@@ -181,6 +238,16 @@ def _coordinates(model: mujoco.MjModel, joint: int) -> list[str]:
         body = model.body(model.jnt_bodyid[joint]).name
         return [f"{body}.{part}" for part in ("x", "y", "z", "qw", "qx", "qy", "qz")]
     return [f"{name}.{part}" for part in ("qw", "qx", "qy", "qz")] if kind == BALL else [name]
+
+
+def _coupled(model: mujoco.MjModel, arm: Joints, gripper: Joints) -> list[str]:
+    """The joints that equalities tie to the arm's, directly or through others, but for those that are driven."""
+    is_coupling = (model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value) & (model.eq_obj2id >= 0)
+    couplings = [{a, b} for a, b in np.column_stack([model.eq_obj1id, model.eq_obj2id])[is_coupling].tolist()]
+    reached = set(arm.ids.tolist())
+    while more := {joint for pair in couplings if pair & reached for joint in pair} - reached:
+        reached |= more
+    return [model.joint(joint).name for joint in sorted(reached - {*arm.ids.tolist(), *gripper.ids.tolist()})]
 
 
 def _joints(model: mujoco.MjModel, names: Sequence[str]) -> Joints:

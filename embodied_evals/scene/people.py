@@ -53,10 +53,21 @@ def add_person(spec: mujoco.MjSpec, body: mujoco.MjsBody, person: Object) -> Non
 
 def walk(person: Object, axes: np.ndarray, times: np.ndarray) -> np.ndarray:
     """The positions of the two slides at some times, shape (times, 2). `axes` are the person's, shape (3, 3)."""
+    points, moments = _route(person)
+    x, y = (np.interp(times, moments, along) for along in (np.array(points) - person.pos[:2]).T)
+    return x[:, None] * axes[:2, 0] + y[:, None] * axes[:2, 1]
+
+
+def walk_ends(person: Object) -> float:
+    """When the person comes to stand for good, in seconds."""
+    return _route(person)[1][-2]
+
+
+def _route(person: Object) -> tuple[list[tuple[float, float]], list[float]]:
+    """Each point twice, with the times of arriving there and of leaving."""
     points, moments = [person.pos[:2]] * 2, [0.0, person.wait]
     for x, y, *stay in person.path:
         moments.append(moments[-1] + math.dist(points[-1], (x, y)) / person.speed)
         moments.append(moments[-1] + sum(stay))
         points += [(x, y)] * 2
-    x, y = (np.interp(times, moments, along) for along in (np.array(points) - person.pos[:2]).T)
-    return x[:, None] * axes[:2, 0] + y[:, None] * axes[:2, 1]
+    return points, moments

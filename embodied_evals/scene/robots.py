@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 from xml.etree import ElementTree
 
 import mujoco
@@ -14,7 +13,7 @@ from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.scene.rotations import axes, multiply, orientation
 from embodied_evals.scene.shapes import intangible
 from embodied_evals.spec.documents import Document
-from embodied_evals.spec.robot import Robot
+from embodied_evals.spec.robot import NO_LIMIT, Robot
 from embodied_evals.spec.task import Task
 
 FREE, BALL, SLIDE, HINGE = (
@@ -37,7 +36,8 @@ class Built:
     roots: list[str]
     """The top bodies that belong to the robot. Any others are the objects of a whole scene."""
     arm: list[str] = field(default_factory=list)
-    max_speed: Sequence[float] = ()
+    max_speed: dict[str, float] = field(default_factory=dict)
+    """The speed limit of each joint for which one is stated. It is infinite where the user says that there is none."""
     start: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     """The position and velocity at time 0 of joints that do not start at rest in the model's reference pose."""
 
@@ -127,8 +127,9 @@ class _Builder:
                 raise InputError(unknown(kind, name, valid), self.source.place(*key))
         return list(names)
 
-    def _per_joint(self, values: Sequence[float], *key: str) -> dict[str, float]:
+    def _per_joint(self, given: Sequence[float | str], *key: str) -> dict[str, float]:
         arm = self.built.arm
+        values = [np.inf if value == NO_LIMIT else float(value) for value in given]
         if len(values) != len(arm) and (len(values) != 1 or key == ("home",)):
             cause = f"{key[-1]} has {len(values)} values, but needs one for each of {', '.join(arm)}."
             raise InputError(cause, self.source.place(*key))
@@ -189,13 +190,15 @@ class _Builder:
                 (spec.body(root).frame or spec.body(root)).set_frame(frame)
 
     def _limit_speeds(self) -> None:
-        speeds: dict[Any, float] = {}
-        if self.robot.max_speed:
-            speeds = self._per_joint(self.robot.max_speed, "max_speed")
-        elif self.robot.model.endswith(".urdf"):
+        speeds = self.built.max_speed
+        if self.robot.model.endswith(".urdf"):
             for joint in ElementTree.fromstring(self.task.assets[self.robot.model]).findall("joint"):
-                speeds.update({joint.get("name"): float(limit.get("velocity", 0)) for limit in joint.findall("limit")})
-        self.built.max_speed = [speeds.get(joint) or np.inf for joint in self.built.arm]
+                for limit in joint.findall("limit"):
+                    # Exporters write 0 where the designer gave no limit.
+                    if speed := float(limit.get("velocity", 0)):
+                        speeds[joint.attrib["name"]] = speed
+        if self.robot.max_speed:
+            speeds.update(self._per_joint(self.robot.max_speed, "max_speed"))
 
     def _add_servos(self) -> None:
         """Each driven joint gets one position servo: with the YAML's gains, the model's, or gains that suit it."""
@@ -228,6 +231,8 @@ class _Builder:
                 # A saturated servo loses its implicit damping. A joint lighter than this would then chatter.
                 if self.task.settings.control.action != "joint_torque" or name in self.gripper:
                     joint.armature += max(0.0, damping * self.task.timestep - inertia)
+            else:
+                joint.actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
         for actuator in stale:
             spec.delete(actuator)
 

@@ -13,12 +13,14 @@ import numpy as np
 from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.scene.compiler import assemble, lighten, prefix
 from embodied_evals.scene.geometry import Geometry
+from embodied_evals.scene.height_fields import GeomDistance, geom_distance
 from embodied_evals.scene.layout import Layout, Thing
-from embodied_evals.scene.people import walk
+from embodied_evals.scene.names import Names
+from embodied_evals.scene.people import walk, walk_ends
 from embodied_evals.scene.placements import Placements, place
 from embodied_evals.scene.robots import SLIDE, compiled
 from embodied_evals.scene.rotations import camera_orientation, orientation
-from embodied_evals.scene.shapes import add_shapes, color
+from embodied_evals.scene.shapes import GEOM, add_shapes, color
 from embodied_evals.spec.scene import Object, Scene, Zone
 from embodied_evals.spec.task import Task
 from embodied_evals.spec.vary import POSE_KEYS, Values, apply_values, scene_keys, with_values
@@ -39,6 +41,7 @@ class Stage:
         self.raw = self.shown if self.spec is assembly.spec else compiled(self.spec, place)
         """The compiled `spec`, before any mass or friction from the scene file is set."""
         self.layout = layout = Layout(assembly, self.raw)
+        self.names = Names(self.scene, layout)
         self.data = mujoco.MjData(self.raw)
         """Scratch space for kinematics and distances, which fits the model of any case."""
         self.qpos = self.data.qpos
@@ -125,22 +128,32 @@ class Stage:
     def geom_pairs(self, a: tuple[Thing, ...], b: tuple[Thing, ...], of_contact: bool) -> list[tuple[int, int]]:
         """The pairs of shapes between which the distance of two groups is measured.
 
-        A tool is its point, or with `of_contact` the hand and fingers. Links that cannot collide have no distance.
+        What a robot holds is left out. Links that cannot collide have no distance.
         """
         key = a, b, of_contact
         if key not in self._pairs:
             body = self.geom_body
-            first, second = (
-                [
-                    g
-                    for thing in side
-                    for g in ((thing.point,) if thing.kind == "tool" and not of_contact else thing.geoms)
-                ]
-                for side in (a, b)
-            )
+            first, second = ([geom for thing in side for geom in thing.shapes(of_contact)] for side in (a, b))
             pairs = {frozenset((g, h)): (g, h) for g in first for h in second if self.can_meet(body[g], body[h])}
             self._pairs[key] = list(pairs.values())
         return self._pairs[key]
+
+    @cached_property
+    def geom_distance(self) -> GeomDistance:
+        """`mujoco.mj_geomDistance`, or what corrects it for this scene."""
+        return geom_distance(self.spec, self.raw)
+
+    @cached_property
+    def height_fields(self) -> frozenset[int]:
+        """The geoms that are."""
+        return frozenset(np.flatnonzero(self.raw.geom_type == int(GEOM.mjGEOM_HFIELD)).tolist())
+
+    @cached_property
+    def solids(self) -> list[list[int]]:
+        """The geoms of each body that rules measure from. Zones have none."""
+        things = (thing for thing in self.layout.things.values() if thing.kind in ("robot", "object"))
+        geoms = sorted({geom for thing in things for geom in thing.geoms})
+        return [[geom for geom in geoms if self.geom_body[geom] == body] for body in range(self.raw.nbody)]
 
     def can_meet(self, a: int, b: int) -> bool:
         """Whether two bodies are neither one rigid piece of a thing, nor joined, nor kept from colliding."""
@@ -160,7 +173,7 @@ class Stage:
     def _check_names(self) -> None:
         settings, things, source = self.task.settings, self.layout.things, self.task.source
         for role, members in settings.roles.items():
-            if role in self.layout.groups:
+            if role in self.names.own:
                 raise InputError(
                     f"{role!r} is already a name. Choose another for the role.", source.place("roles", role)
                 )
@@ -199,7 +212,7 @@ class World:
         self.control = with_values({"control": settings.control}, values)["control"]
         self.noise = {key: values.get(f"noise.{key}", deviation) for key, deviation in settings.noise.items()}
         self.roles = {role: values.get(role, members[0]) for role, members in settings.roles.items()}
-        self.groups = stage.layout.groups
+        self.groups = stage.names.groups
         """What each name in a rule stands for in this case."""
         for role, chosen in self.roles.items():
             if chosen not in settings.roles[role]:
@@ -289,6 +302,15 @@ class World:
         """The positions of a person's two slides at some seconds of the trial, shape (times, 2)."""
         axes = self.geometry.placement(self.stage.layout.things[person].body)[:3]
         return walk(self.scene.objects[person], axes, times + self.offset)
+
+    @cached_property
+    def script_end(self) -> float:
+        """When the last push or walk is over, and any new instruction has been given, in seconds."""
+        ends = [push.at + push.duration for push in self.pushes.values()]
+        ends += [walk_ends(self.scene.objects[name]) - self.offset for name in self.stage.layout.people]
+        if self.new_instruction:
+            ends.append(self.new_instruction[0])
+        return max([0.0, *ends])
 
     def instruction_at(self, time: float) -> str:
         later = self.new_instruction

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
-from embodied_evals.spec.vocabulary import Term
+from embodied_evals.spec.vocabulary import BUILT_IN, Term
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,19 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Logic:
-    """`operator` is one of and, or, not."""
+    """`operator` is one of and, or, not; or any or all, which try their one part on the members of `groups`."""
 
     operator: str
     parts: tuple[Formula, ...]
+    groups: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Temporal:
-    """`operator` is always, eventually or until, which look `seconds` ahead, or held, which looks back."""
+    """`operator` is always, eventually or until, which look `seconds` ahead, or held, which looks back.
+
+    Users cannot write the last one, at_start. At every moment it gives what its part gives at time 0.
+    """
 
     operator: str
     parts: tuple[Formula, ...]
@@ -105,7 +110,54 @@ def at_one_moment(node: Formula) -> Formula:
     """What `node` would say of a world that stood still."""
     if isinstance(node, Temporal):
         return at_one_moment(node.parts[-1])
-    return Logic(node.operator, tuple(map(at_one_moment, node.parts))) if isinstance(node, Logic) else node
+    return replace(node, parts=tuple(map(at_one_moment, node.parts))) if isinstance(node, Logic) else node
+
+
+def from_time_zero(node: Formula) -> Formula:
+    """A goal or milestone in which each outermost part that looks ahead does so from time 0."""
+    if isinstance(node, Call | Comparison):
+        return node
+    if not is_about_now(node):
+        return Temporal("at_start", (node,))
+    return replace(node, parts=tuple(map(from_time_zero, node.parts)))
+
+
+def renamed(node: Any, names: Mapping[str, str]) -> Any:
+    """A formula or a value with some things in place of others."""
+    if isinstance(node, Constant):
+        return node
+    if isinstance(node, Call):
+        kinds = zip(node.arguments, node.term.arguments, strict=True)
+        arguments = tuple(names.get(str(value), value) if kind == "thing" else value for value, kind in kinds)
+        return replace(node, arguments=arguments)
+    return replace(node, parts=tuple(renamed(part, names) for part in node.parts))
+
+
+def atoms(node: Formula, negated: bool = False) -> Iterator[tuple[Call | Comparison, bool]]:
+    """Every predicate and comparison in `node`, and whether it is one to avoid."""
+    if isinstance(node, Call | Comparison):
+        yield node, negated
+        return
+    for part in node.parts:
+        yield from atoms(part, negated != (node.operator == "not"))
+
+
+def settling_time(node: Formula) -> float:
+    """For how many seconds a world must have stood still before more of the same cannot change what `node` says."""
+    if isinstance(node, Call | Comparison):
+        return max(map(_settling_time_of_term, calls(node)))
+    longest = max(map(settling_time, node.parts))
+    if isinstance(node, Temporal) and node.seconds < math.inf:
+        return longest + node.seconds
+    return longest
+
+
+def _settling_time_of_term(call: Call) -> float:
+    may_read_the_clock = call.name not in BUILT_IN or (call.name == "signal" and call.arguments[0] == "time")
+    if may_read_the_clock:
+        return math.inf
+    # `dropped` remembers for ever, but what stands still falls no further.
+    return 0.0 if call.name == "dropped" else call.term.memory
 
 
 def over_whole_episode(node: Formula) -> list[Formula]:

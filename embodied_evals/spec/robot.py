@@ -2,14 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Self
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, WrapValidator, model_validator
 
 from embodied_evals.spec.fields import Model, Name, NonNegative, Number, Posed, Positive, Texts, listed, shorthand
 
 PerJoint = Annotated[tuple[Positive, ...], BeforeValidator(listed, json_schema_input_type=float | list[float])]
 """One value for all joints, or one for each."""
+
+NO_LIMIT = "none"
+
+
+def _number_or_none(value: Any, as_number: Callable[[Any], float]) -> float | str:
+    says_none = value == math.inf or (isinstance(value, str) and value.lower() in (NO_LIMIT, "inf", "unlimited"))
+    return NO_LIMIT if says_none else as_number(value)
+
+
+if TYPE_CHECKING:
+    _Limit = float | str
+else:
+    _Limit = Annotated[Positive, WrapValidator(_number_or_none), PlainSerializer(lambda value: value)]
+
+Limits = Annotated[tuple[_Limit, ...], BeforeValidator(listed, json_schema_input_type=float | str | list[float | str])]
+"""As `PerJoint`, with `none` for a joint that has no such limit."""
 _Positions = Annotated[tuple[Number, ...], BeforeValidator(listed, json_schema_input_type=float | list[float])]
 
 
@@ -23,7 +41,7 @@ class Gripper(Model):
     open: _Positions
     """Their positions at command 1."""
     fingers: tuple[Texts, Texts]
-    """The links of each of the two opposing fingers. A fixed jaw is a finger too."""
+    """The links of the two opposing fingers. A finger includes what it carries, and may be a fixed jaw."""
     max_force: Positive | None = None
     """The most that each joint's motor gives, in N or N m. The default is the model's own limit."""
     travel_time: Positive = 0.4
@@ -85,10 +103,10 @@ class Robot(Posed):
     keyframe: str | None = None
     """The model's keyframe to start from. The default is the one named `home`, if there is one."""
     gains: Gains | None = None
-    max_speed: PerJoint | None = None
-    """Speed limits of the joints but the gripper's, in rad/s or m/s. The default is a URDF's own."""
-    max_torque: PerJoint | None = None
-    """Their torque limits, in N m or N. The default is the model's own."""
+    max_speed: Limits | None = None
+    """Speed limits of the joints but the gripper's, in rad/s or m/s, or `none`. The default is a URDF's own."""
+    max_torque: Limits | None = None
+    """Their torque limits, in N m or N, or `none`. The default is the model's own."""
     floating: bool = False
     """Sets the base free, for a model that does not."""
     gravity_compensation: bool | None = None

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.spec.formula import Arithmetic, Call, Comparison, Constant, Formula, Logic, Temporal, Value, calls
-from embodied_evals.spec.vocabulary import OPERATORS, Kind, Term
+from embodied_evals.spec.vocabulary import OPERATORS, WITH_TARGETS, Kind, Term
 
 MAX_LENGTH = 4000
 MAX_DEPTH = 50
@@ -24,6 +24,8 @@ _USAGE = {
     "until": "until(p, q)",
     "held": "held(p, seconds)",
     "implies": "implies(p, q)",
+    "any": "any(condition), or any(group) in place of a thing",
+    "all": "all(condition), or all(group) in place of a thing",
     "abs": "abs(value)",
     "deg": "deg(number)",
 }
@@ -61,6 +63,8 @@ class _Parser:
         self.text = " ".join(text.split())
         self.terms = terms
         self.place = place
+        self.marked: list[tuple[str, str]] = []
+        """Each any(group) and all(group) among the arguments of the predicate or comparison that is being read."""
 
     def fail(self, cause: str) -> NoReturn:
         raise InputError(f"in `{self.text[:120]}`: {cause}", self.place)
@@ -93,16 +97,18 @@ class _Parser:
             case ast.Compare(left, ops, rights):
                 chain = tuple(map(self.comparison, [left, *rights], ops, rights))
                 return chain[0] if len(chain) == 1 else Logic("and", chain)
+            case ast.Call(ast.Name("any" | "all" as name)):
+                return self.quantifier(name, node)
             case ast.Call(ast.Name(name)) if name in OPERATORS and name not in ("abs", "deg"):
                 return self.operator(name, node)
             case ast.Call(ast.Name(name)) if (
                 name not in OPERATORS and (call := self.call(name, node)).term.is_predicate
             ):
-                return call
+                return self.with_marked_groups(call)
         self.value(node)
         self.fail(f"`{ast.unparse(node)}` is a number, not a condition. Compare it, as in `{ast.unparse(node)} < 1`.")
 
-    def comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Comparison:
+    def comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Formula:
         if type(op) not in _COMPARISONS:
             self.fail("compare with <, <=, >, >=, == or !=.")
         symbol = _COMPARISONS[type(op)]
@@ -110,7 +116,31 @@ class _Parser:
         result = Comparison(symbol, (self.value(left), self.value(right)), text)
         if not any(calls(result)):
             self.fail(f"`{text}` measures nothing. Compare a signal, such as speed(tool).")
-        return result
+        return self.with_marked_groups(result)
+
+    def quantifier(self, name: str, node: ast.Call) -> Logic:
+        """any(condition) or all(condition), over the members of every group that the condition is about."""
+        if len(node.args) != 1 or node.keywords:
+            self.fail(f"write {_USAGE[name]}.")
+        part = self.condition(node.args[0])
+        subjects = (
+            thing for call in calls(part) for thing in (call.things[:1] if call.name in WITH_TARGETS else call.things)
+        )
+        groups = tuple(dict.fromkeys(thing for thing in subjects if thing != "anything"))
+        return self.over_members(name, part, groups)
+
+    def with_marked_groups(self, atom: Formula) -> Formula:
+        while self.marked:
+            name, group = self.marked.pop()
+            atom = self.over_members(name, atom, (group,))
+        return atom
+
+    def over_members(self, name: str, part: Formula, groups: tuple[str, ...]) -> Logic:
+        for call in calls(part):
+            is_on_both_sides = len(call.things) == 2 and call.things[0] == call.things[1]
+            if is_on_both_sides and call.things[0] in groups and call.things[0] not in ("robot", "links"):
+                self.fail(f"{name}() cannot tell the two sides of {call} apart. Give each side its own tag.")
+        return Logic(name, (part,), groups)
 
     def operator(self, name: str, node: ast.Call) -> Formula:
         given = [*node.args, *(keyword.value for keyword in node.keywords)]
@@ -171,6 +201,9 @@ class _Parser:
         match node:
             case ast.Name(name) | ast.Constant(str() as name):
                 return name
+            case ast.Call(ast.Name("any" | "all" as name), [group], []) if kind == "thing" and self.terms:
+                self.marked.append((name, str(self.argument(group, "text"))))
+                return self.marked[-1][1]
         written = ast.unparse(node).replace(" - ", "-")
         self.fail(f'`{written}` is not a name. Quote a name that is no identifier: "{written}".')
 

@@ -15,6 +15,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 CONTACT_WINDOW = 0.02
 REST_WINDOW = 0.05
+STALL_TIME = 0.25
+"""A motor that is held at its torque limit for so many seconds has stalled."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,13 @@ BUILT_IN = {
     "dropped": Term(_ONE, "m", True, math.inf),
     "at_rest": Term(_ONE, "m/s", True, REST_WINDOW),
     "upright": Term(_ONE, "rad", True),
-    "within_limits": Term(_ONE, "of limit", True),
+    "within_limits": Term(_ONE, "of limit", True, STALL_TIME + CONTACT_WINDOW),
 }
-OPERATORS = ("always", "never", "eventually", "until", "held", "implies", "abs", "deg")
+OPERATORS = ("always", "never", "eventually", "until", "held", "implies", "any", "all", "abs", "deg")
+WITH_TARGETS = ("on", "inside", "placed")
+"""The terms for whose second thing any member of a group will do."""
+OF_PAIRS = ("distance", "force", "impulse", "impact_speed", "touching")
+"""The terms that measure between two things, in either order."""
 
 USER_TERMS: dict[str, Term] = {}
 

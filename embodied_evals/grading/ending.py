@@ -1,0 +1,106 @@
+"""When a trial is over. Ending early gains nothing: the world runs on until nothing more can happen in it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from embodied_evals.recording.contacts import Contacts
+from embodied_evals.recording.dense import position_step, snap
+from embodied_evals.recording.episode import End, Episode
+from embodied_evals.scene.world import Stage, World
+from embodied_evals.spec.formula import settling_time
+from embodied_evals.spec.task import Task
+
+REST_DISTANCE = 1e-4
+"""The world is at rest while no point of it moves further than this, in metres."""
+REST_TIME = 0.5
+"""A trial ends only after this many seconds of rest, or all of its time if that is less."""
+LAST_MOMENT = 0.1
+"""The rest that a recording must end with, in seconds, for the grader to take it as whole."""
+
+
+def waiting_time(task: Task) -> float:
+    """For how many seconds the world must rest before nothing that the task measures can change any more."""
+    return max(task.settings.hold, *(settling_time(rule.formula) for rule in task.rules))
+
+
+def is_at_rest(stage: Stage, qpos: np.ndarray) -> np.ndarray:
+    """Whether nothing moves, given the coordinates at some control steps, shape (..., steps, nq). Shape (...)."""
+    # At the precision of the file, so that the grader finds what the trial found.
+    spread = np.ptp(snap(qpos, position_step(stage.task.timestep)), axis=-2)
+    return (spread @ stage.geometry.levers.T).max(-1) < REST_DISTANCE
+
+
+def planned_end(episode: Episode, world: World) -> float:
+    """When the trial would have ended under the time limit and hold of the world's task, in seconds."""
+    task = world.stage.task
+    if episode.is_log:
+        return math.inf if episode.meta["end"] == End.CUT_OFF else float(episode["time"][-1])
+    limit = _limit(episode, task)
+    return min(limit, episode.dense.duration) if _ended_at_rest(episode, world, task.settings.hold) else limit
+
+
+def played_out(episode: Episode, world: World) -> Episode:
+    """The episode, with its final rest drawn out for as long as the task's rules need.
+
+    A trial runs for that long by itself. Rules that are given later, such as one on the clock, may need more.
+    """
+    task = world.stage.task
+    if episode.is_log or episode.dense.duration >= _limit(episode, task) - 1e-9:
+        return episode
+    if not _ended_at_rest(episode, world, task.settings.hold):
+        return episode
+    needed = min(_quiet_from(episode, world) + waiting_time(task), _limit(episode, task))
+    steps = task.steps(needed - episode.dense.duration)
+    return _drawn_out(episode, steps, steps * task.substeps) if steps > 0 else episode
+
+
+def _limit(episode: Episode, task: Task) -> float:
+    by_environment = [event.time for event in episode.happened("terminated", "truncated")]
+    return min([task.step_limit * episode.meta["period"], *by_environment])
+
+
+def _quiet_from(episode: Episode, world: World) -> float:
+    """From when neither a policy nor the task acts any more. It is infinite if one may still."""
+    events = episode.happened("done", "stop", "takeover", "handback")
+    if not episode.happened("done", "stop") or events[-1].kind == "takeover":
+        return math.inf
+    return max(events[-1].time, world.script_end)
+
+
+def _ended_at_rest(episode: Episode, world: World, hold: float) -> bool:
+    task, dense = world.stage.task, episode.dense
+    if dense.duration < _quiet_from(episode, world) + hold - 1e-9:
+        return False
+    last = dense.qpos[:, :: task.substeps][:, -task.steps(LAST_MOMENT) - 1 :]
+    return last.shape[1] > 1 and bool(is_at_rest(world.stage, last.T))
+
+
+def _drawn_out(episode: Episode, steps: int, samples: int) -> Episode:
+    """The last state goes on for more control steps, which are so many physics steps."""
+    arrays = dict(episode.arrays)
+    for path, values in episode.arrays.items():
+        if path.startswith("sensors/"):
+            arrays[path] = np.concatenate([values, np.repeat(values[-1:], steps, axis=0)])
+        elif path.startswith("terms/"):
+            arrays[path] = np.append(values, np.full(samples, np.nan))
+    dense = replace(episode.dense, values=np.pad(episode.dense.values, [(0, 0), (0, samples)], mode="edge"))
+    contacts = _lasting(episode.contacts, episode.dense.qpos.shape[1] - 1, samples)
+    return replace(episode, arrays=arrays, dense=dense, contacts=contacts)
+
+
+def _lasting(contacts: Contacts, last: int, samples: int) -> Contacts:
+    """The contacts at the sample `last` go on for more samples."""
+    assert contacts.impact is not None
+    pairs, rows, later = {}, list[int](), list[int]()
+    for pair, own in contacts.pairs.items():
+        more = samples if contacts.sample[own.stop - 1] == last else 0
+        pairs[pair] = slice(len(rows), len(rows) + own.stop - own.start + more)
+        rows += [*range(own.start, own.stop), *[own.stop - 1] * more]
+        later += [*[0] * (own.stop - own.start), *range(1, more + 1)]
+    delay = np.array(later, dtype=int)
+    impact = np.where(delay > 0, 0.0, contacts.impact[rows])
+    return Contacts(pairs, contacts.sample[rows] + delay, contacts.force[:, rows], contacts.load[rows], impact)

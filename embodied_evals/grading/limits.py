@@ -1,0 +1,134 @@
+"""`within_limits`: a robot's joints against their ranges, speeds and torques."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from embodied_evals.grading import margins
+from embodied_evals.grading.ask import Ask
+from embodied_evals.grading.margins import Margin, all_of, measured, runs
+from embodied_evals.grading.trace import MissingEvidence, Trace
+from embodied_evals.recording.dense import TORQUE_STEP, snap
+from embodied_evals.scene.layout import Joints, RobotLayout, Thing
+from embodied_evals.spec.vocabulary import CONTACT_WINDOW, STALL_TIME
+
+_SATURATED = 0.99
+"""A motor that gives this share of its torque limit is at that limit."""
+
+
+class _Limit(NamedTuple):
+    """One quantity of n joints. It may be `reach` from `centre`, which have shape (n,)."""
+
+    quantity: str
+    joints: Joints
+    values: np.ndarray
+    """Shape (n, N). NaN is what a log lacks."""
+    centre: np.ndarray
+    reach: np.ndarray
+
+    def used(self) -> np.ndarray:
+        """The share of the limit, shape (n, N). It is 0 for a joint that has none."""
+        shares = np.abs(self.values - self.centre[:, None]) / self.reach[:, None]
+        shares[np.isinf(self.reach)] = 0.0
+        return shares
+
+
+def within_limits(trace: Trace, robot: Thing, ask: Ask) -> Margin:
+    """The share of a limit that is left, for the joint and the limit with the least. A range counts from its middle."""
+    own = trace.layout.robot_of(robot)
+    limits = [limit for limit in _limits(trace, own) if np.isfinite(limit.reach).any()]
+    if not limits:
+        raise MissingEvidence("the robot has no limits")
+    parts = []
+    for limit in limits:
+        used = limit.used()
+        parts += _left(trace, limit, used)
+        if limit.quantity == "torque":
+            parts += _stalls(trace, limit.joints, used)
+    if why := unstated_limit(own):
+        parts.append(margins.unknown(trace.count, why))
+    return all_of(parts)
+
+
+def unstated_limit(robot: RobotLayout) -> str | None:
+    """What the user must say before the robot can be judged to be within its limits."""
+    for key, joints in robot.unstated_limits.items():
+        if joints:
+            quantity = key.removeprefix("max_")
+            return (
+                f"the robot has no {quantity} limit for {', '.join(joints)}. "
+                f"Give it `{key}`, with one value or one for each joint; `{key}: none` says that it has none"
+            )
+    return None
+
+
+def _limits(trace: Trace, robot: RobotLayout) -> list[_Limit]:
+    arm, mimics, dense = robot.arm, robot.mimics, trace.dense
+    rows, zeros = slice(robot.first, robot.first + len(arm)), np.zeros(len(arm))
+    limits = [
+        _range(trace, arm),
+        _Limit("speed", arm, dense.joint_vel[rows], zeros, robot.max_speed),
+        # A motor that saturates is at its limit, so the limit is rounded as the torques were.
+        _Limit("torque", arm, dense.joint_torque[rows], zeros, snap(arm.max_torque, TORQUE_STEP)),
+    ]
+    if len(mimics):
+        speeds = np.array([np.append(0.0, trace.rate(np.diff(row))) for row in trace.known(mimics.qpos)])
+        limits += [_range(trace, mimics), _Limit("speed", mimics, speeds, np.zeros(len(mimics)), robot.mimic_max_speed)]
+    return limits
+
+
+def _range(trace: Trace, joints: Joints) -> _Limit:
+    has_range = np.isfinite(joints.low)
+    low, high = np.where(has_range, [joints.low, joints.high], 0.0)
+    half = np.where(has_range, (high - low) / 2, np.inf)
+    return _Limit("position", joints, trace.known(joints.qpos), (low + high) / 2, half)
+
+
+def _left(trace: Trace, limit: _Limit, used: np.ndarray) -> list[Margin]:
+    """Where a log lacks some joints, one margin says so, and another tells what the others did."""
+
+    def describe(at: int, joint: int) -> tuple[str, tuple[str, ...]]:
+        name, value, centre = limit.joints.names[joint], limit.values[joint, at], limit.centre[joint]
+        if np.isnan(value):
+            return f"the log has no {limit.quantity} of {name}", ()
+        bound = centre + math.copysign(limit.reach[joint], value - centre)
+        return f"{name} {limit.quantity} is {value:.4g}, limit {bound:.4g}", _link(trace, limit.joints, joint)
+
+    def margin(shares: np.ndarray) -> Margin:
+        left = 1 - shares.max(0)
+        return measured(left, "of limit", lambda at: describe(at, int(shares[:, at].argmax())), inclusive=True)
+
+    whole = margin(used)
+    return [whole] if whole.low is whole.high else [whole, margin(np.nan_to_num(used))]
+
+
+def _stalls(trace: Trace, joints: Joints, used: np.ndarray) -> list[Margin]:
+    """For each motor that saturates. A stalled one cannot give more than its limit, so its margin is a fixed -0.01."""
+
+    def margin(joint: int, seconds: np.ndarray) -> Margin:
+        def describe(at: int) -> tuple[str, tuple[str, ...]]:
+            text = f"{joints.names[joint]} has been at its torque limit for {seconds[at]:.3g} s, limit {STALL_TIME:g}"
+            return text, _link(trace, joints, joint)
+
+        return measured(np.where(seconds < STALL_TIME, np.inf, _SATURATED - 1), "of limit", describe)
+
+    saturated = np.flatnonzero(np.fmax.reduce(used, axis=1) >= _SATURATED).tolist()
+    return [margin(joint, _seconds_at_limit(trace, used[joint] >= _SATURATED)) for joint in saturated]
+
+
+def _seconds_at_limit(trace: Trace, is_saturated: np.ndarray) -> np.ndarray:
+    """A dip that is shorter than `CONTACT_WINDOW` is no relief for the motor."""
+    time, seconds = trace.time, np.zeros(trace.count)
+    since = last = -math.inf
+    for start, stop in runs(is_saturated):
+        if time[start - 1] - last >= CONTACT_WINDOW - 1e-9:
+            since = time[start]
+        seconds[start:stop], last = time[start:stop] - since, time[stop - 1]
+    return seconds.round(9)
+
+
+def _link(trace: Trace, joints: Joints, index: int) -> tuple[str, ...]:
+    return (trace.layout.body_names[trace.frames.stage.model.jnt_bodyid[joints.ids[index]]],)

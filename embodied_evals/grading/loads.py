@@ -1,0 +1,180 @@
+"""What a robot holds at each sample, and against which things that counts as the robot.
+
+Every mask here has shape (N,).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from embodied_evals.grading.grip import GRIP_FORCE, SUPPORT_SHARE, grip, recent_mean, weight
+from embodied_evals.grading.past import State, latch
+from embodied_evals.grading.trace import Trace
+from embodied_evals.scene.layout import RobotLayout, Thing
+from embodied_evals.scene.world import World
+from embodied_evals.spec.formula import Call, Comparison, atoms
+from embodied_evals.spec.vocabulary import CONTACT_WINDOW, WITH_TARGETS
+
+_STOPPED = 1e-3
+"""What was set in motion has stopped once it is slower than this, in m/s."""
+_LEANING = 0.05
+"""An object lies on whatever carries more than this share of its weight."""
+
+Masks = dict[Thing, np.ndarray]
+Part = tuple[Thing, str]
+"""A thing, and the name of a body."""
+
+
+def when_between(trace: Trace, a: Part, b: Part, of_contact: bool) -> np.ndarray | None:
+    """When what happens between two bodies happens between the two things. None means never.
+
+    Each body is the thing's own, or that of an object which the thing might hold.
+    """
+    layout = trace.layout
+    loads = [(thing, body, other) for (thing, body), (_, other) in ((a, b), (b, a)) if body not in thing.bodies]
+    if len(loads) == 2 and layout.robot_of(a[0]) is layout.robot_of(b[0]):
+        return None
+    mask = np.ones(trace.count, dtype=bool)
+    for carrier, body, other in loads:
+        counts = _counts_against(trace, carrier, layout.movables[body], other, of_contact)
+        if counts is None:
+            return None
+        mask &= counts
+    return mask
+
+
+def _counts_against(trace: Trace, carrier: Thing, load: Thing, other: str, of_contact: bool) -> np.ndarray | None:
+    """When the object `load` counts as part of `carrier` against the body `other`."""
+    layout, names = trace.layout, trace.frames.stage.names
+    if other in load.bodies or other in layout.hands:
+        return None
+    robot, is_whole_robot = layout.robot_of(carrier), carrier.kind == "robot"
+    if of_contact and is_whole_robot and other in names.persons:
+        return set_in_motion(trace, robot).get(load)
+    is_held = held(trace, robot).get(load)
+    if is_held is None:
+        return None
+    if other in robot.thing.bodies:
+        # Out of a grasp, the links that it touches are the ones that carry it.
+        return is_held & (grip(trace, load, robot) > GRIP_FORCE)
+    if not is_whole_robot or other in names.protected or other in layout.links:
+        return is_held
+    is_destination = trace.frames.per_sample(np.array([other in _destinations(world, load) for world in trace.worlds]))
+    if is_destination.all():
+        return None
+    return is_held & ~is_destination & ~_lay_on(trace, load, other)
+
+
+def held(trace: Trace, robot: RobotLayout) -> Masks:
+    """An object is held from when it is grasped or carried until the robot no longer touches it.
+
+    What a held object carries, such as a cup on a tray, is held too.
+    """
+
+    def holds(thing: Thing, others: Masks) -> np.ndarray:
+        lift, is_touched = _through(trace, thing, robot, others)
+        is_taken = grip(trace, thing, robot) > GRIP_FORCE
+        if thing.name in trace.layout.loose:
+            is_taken |= is_touched & (lift > SUPPORT_SHARE * weight(trace, thing))
+        return latch(trace, ("held", robot, thing), _state(held, robot, thing), is_taken, ~is_touched)
+
+    return trace.memo(("held", robot), lambda: _spread(trace, robot, holds))
+
+
+def set_in_motion(trace: Trace, robot: RobotLayout) -> Masks:
+    """What the robot holds or pushes, even through other objects; and what it throws or knocks, until that stops."""
+
+    def moves(thing: Thing, others: Masks) -> np.ndarray:
+        _, is_touched = _through(trace, thing, robot, others)
+        bodies = map(trace.layout.body_names.index, thing.bodies)
+        steps = np.maximum.reduce([np.diff(trace.frames.travel(body), prepend=0.0) for body in bodies])
+        has_stopped = recent_mean(trace, steps) < _STOPPED * trace.dense.timestep
+        return latch(trace, ("moved", robot, thing), _state(set_in_motion, robot, thing), is_touched, has_stopped)
+
+    # What was thrown before a window began touches no robot in it.
+    in_flight = trace.layout.movables.values() if trace.first_sample else ()
+    return trace.memo(("set in motion", robot), lambda: _spread(trace, robot, moves, in_flight))
+
+
+def _spread(
+    trace: Trace, robot: RobotLayout, state: Callable[[Thing, Masks], np.ndarray], also: Iterable[Thing] = ()
+) -> Masks:
+    """A state that passes from the robot to the objects that it touches, and from those to others."""
+    found: Masks = {}
+    pending = dict.fromkeys([*_touched_by(trace, robot.thing), *also])
+    while pending:
+        thing = next(iter(pending))
+        del pending[thing]
+        mask = state(thing, found)
+        known = found.get(thing, np.False_)
+        if (mask & ~known).any():
+            found[thing] = mask | known
+            pending.update(dict.fromkeys(_touched_by(trace, thing)))
+    return found
+
+
+def _touched_by(trace: Trace, thing: Thing) -> list[Thing]:
+    movables = trace.layout.movables
+    touched = (names[1] for names, _, _ in trace.between(thing.bodies, frozenset(movables) - thing.bodies))
+    return [movables[body] for body in touched]
+
+
+def _through(trace: Trace, thing: Thing, robot: RobotLayout, others: Masks) -> tuple[np.ndarray, np.ndarray]:
+    """From the robot and, under their masks, from `others`: the newtons that lift an object, and whether any act."""
+    sources = {robot.thing: np.ones(trace.count, dtype=bool), **others}
+    lift, is_touched = np.zeros(trace.count), np.zeros(trace.count, dtype=bool)
+    for source, mask in sources.items():
+        if source is not thing and any(trace.between(thing.bodies, source.bodies)):
+            lift += mask * recent_mean(trace, trace.push(thing.bodies, source.bodies)[2])
+            is_touched |= mask & (recent_mean(trace, trace.load(thing.bodies, source.bodies)) > 0)
+    return lift, is_touched
+
+
+def _state(find: Callable[[Trace, RobotLayout], Masks], robot: RobotLayout, thing: Thing) -> State:
+    return lambda whole: find(whole, robot).get(thing, np.zeros(whole.count, dtype=bool))
+
+
+def _lay_on(trace: Trace, load: Thing, other: str) -> np.ndarray:
+    """Whether the body `other` was under `load` when that last lay free of the robots."""
+    layout = trace.layout
+
+    def compute() -> np.ndarray:
+        least = _LEANING * weight(trace, load)
+        is_under = trace.push(load.bodies, layout.rigid_piece(other))[2] > least
+        if not trace.first_sample and not is_under.any():
+            return is_under
+        lies_free = trace.push(load.bodies, layout.others - load.bodies)[2] > least
+        lies_free &= trace.load(load.bodies, layout.links) == 0
+        for robot in layout.robots:
+            lies_free &= ~held(trace, robot).get(load, np.False_)
+        was_under = lies_free & is_under
+        if not trace.first_sample:
+            # A trial may start with the fingers already on it.
+            was_under[0] = is_under[: trace.samples(CONTACT_WINDOW)].any()
+        return latch(trace, key, lambda whole: _lay_on(whole, load, other), was_under, lies_free)
+
+    key = "lay on", load, other
+    return trace.memo(key, compute)
+
+
+def _destinations(world: World, load: Thing) -> set[str]:
+    """The bodies on, in or against which the goal wants an object."""
+    found: set[str] = set()
+    for atom, negated in (each for rule in world.stage.task.goal for each in atoms(rule.formula)):
+        for subject, target in _brought_together(atom, negated):
+            if any(thing.bodies & load.bodies for thing in world.groups.get(subject, ())):
+                found.update(*(thing.bodies for thing in world.groups.get(target, ()) if target != "anything"))
+    return found
+
+
+def _brought_together(atom: Call | Comparison, negated: bool) -> list[tuple[str, str]]:
+    match atom:
+        case Call(name, (str(a), str(b))) if name in WITH_TARGETS and not negated:
+            return [(a, b)]
+        case Call("touching", (str(a), str(b))) if not negated:
+            return [(a, b), (b, a)]
+        case Comparison("<" | "<=", (Call("distance", (str(a), str(b))), _)) if not negated:
+            return [(a, b), (b, a)]
+    return []

@@ -1,0 +1,72 @@
+"""States that last from one event to another, such as being held, on a whole trial or on its latest stretch.
+
+Rules that act during a trial see only a short window. A state that was set before the window is taken from the
+window before, or else worked out from the whole trial so far.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from embodied_evals.scene.world import World
+from embodied_evals.spec.vocabulary import CONTACT_WINDOW
+
+if TYPE_CHECKING:
+    from embodied_evals.grading.trace import Trace
+
+State = Callable[["Trace"], np.ndarray]
+"""Gives a state at each sample of a trace, shape (N,)."""
+
+_WINDOWS_KEPT = 12
+
+
+class _Window(NamedTuple):
+    worlds: Sequence[World]
+    first_sample: int
+    states: np.ndarray
+    """Shape (worlds, samples)."""
+
+
+class Past:
+    """What came before the windows of some live trials. `whole` gives one trial's trace from time 0."""
+
+    def __init__(self, whole: Callable[[World], Trace], windows: dict[Hashable, deque[_Window]]) -> None:
+        self._whole, self._windows = whole, windows
+
+    def recall(self, key: Hashable, state: State, world: World, sample: int) -> bool:
+        for window in self._windows.get(key, ()):
+            if 0 <= sample - window.first_sample < window.states.shape[1] and world in window.worlds:
+                return window.states[window.worlds.index(world), sample - window.first_sample]
+        return state(self._whole(world))[sample]
+
+    def keep(self, key: Hashable, window: _Window) -> None:
+        self._windows.setdefault(key, deque(maxlen=_WINDOWS_KEPT)).appendleft(window)
+
+
+def latch(trace: Trace, key: Hashable, state: State, on: np.ndarray, off: np.ndarray) -> np.ndarray:
+    """True from each sample of `on` until one of `off` without `on`. All have shape (N,).
+
+    `key` names the state, and `state` is the function that calls this, for when the whole trial is needed.
+    """
+    if not trace.first_sample:
+        return _latched(on, on | off)
+    assert trace.past is not None
+    # Means over the recent past are not yet right at the start of a window.
+    lead = trace.samples(CONTACT_WINDOW)
+    on, is_event = (each.reshape(len(trace.worlds), -1)[:, lead:].copy() for each in (on, on | off))
+    for row in np.flatnonzero(~is_event[:, 0]).tolist():
+        on[row, 0] = trace.past.recall(key, state, trace.worlds[row], trace.first_sample + lead)
+    is_event[:, 0] = True
+    states = _latched(on.ravel(), is_event.ravel()).reshape(on.shape)
+    trace.past.keep(key, _Window(trace.worlds, trace.first_sample + lead, states))
+    return np.pad(states, [(0, 0), (lead, 0)], mode="edge").ravel()
+
+
+def _latched(values: np.ndarray, is_event: np.ndarray) -> np.ndarray:
+    """The value at the latest event."""
+    latest = np.maximum.accumulate(np.where(is_event, np.arange(len(values)), 0))
+    return values[latest]

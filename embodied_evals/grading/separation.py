@@ -1,0 +1,116 @@
+"""The distance between two groups, with what a robot holds counted as part of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from embodied_evals.grading.ask import Ask
+from embodied_evals.grading.distance import Gap
+from embodied_evals.grading.loads import Part, held, when_between
+from embodied_evals.grading.trace import MissingEvidence, Trace
+from embodied_evals.scene.layout import Thing
+
+_Pairs = list[tuple[int, int]]
+
+
+class _Passing(NamedTuple):
+    """Pairs of shapes that count at some samples only."""
+
+    pairs: _Pairs
+    mask: np.ndarray
+
+
+@dataclass(frozen=True)
+class Separation:
+    """The least distance between members of `a` and `b`, minus a level."""
+
+    trace: Trace
+    a: Sequence[Thing]
+    b: Sequence[Thing]
+    level: np.ndarray
+    """Metres, shape (1,) or (N,)."""
+    of_contact: bool = False
+    """Whether `tool` is the hand and fingers, and not its point."""
+
+    def over_time(self, ask: Ask, apart: np.ndarray | None = None) -> np.ndarray:
+        """Shape (N,). With the mask `apart`, only those samples are of interest, and contacts have told their signs."""
+        if not ask.seek and self.trace.first_sample and self._carriers:
+            # Rules that act during a trial mostly find everything far away, whatever is held.
+            bounds = self._gap(self._pairs_with_any_load()).lower_bounds()
+            if bounds.min() > 0:
+                return np.repeat(bounds, self.trace.frames.stretch)
+        if self._passing and ask.seek > 0:
+            ask = ask._replace(nested=True)
+        values = self._gap(self._lasting).over_time(ask, apart, apart is not None)
+        for pairs, mask in self._passing:
+            wanted = mask if apart is None else mask & apart
+            if wanted.any():
+                own = self._gap(pairs).over_time(ask, wanted, apart is not None)
+                values = np.where(wanted, np.minimum(values, own), values)
+        return values
+
+    def exact(self) -> np.ndarray:
+        """Measured at every sample at which anything moved."""
+        values = self._gap(self._lasting).exact()
+        for pairs, mask in self._passing:
+            values = np.where(mask, np.minimum(values, self._gap(pairs).exact()), values)
+        return values
+
+    def nearest(self, sample: int) -> tuple[str, ...]:
+        """The two bodies that are nearest at a sample."""
+        passing = [pair for pairs, mask in self._passing if mask[sample] for pair in pairs]
+        return self._gap([*self._lasting, *passing]).nearest(sample)
+
+    def _gap(self, pairs: _Pairs) -> Gap:
+        stage = self.trace.frames.stage
+        if stage.model.nhfield and any(stage.height_fields.issuperset(pair) for pair in pairs):
+            raise MissingEvidence("the distance between two height fields cannot be measured")
+        if not self._carriers:
+            return Gap(self.trace, pairs, self.level)
+        return Gap(self.trace, pairs, self.level + self.trace.unseen_reach([*self.a, *self.b]))
+
+    @cached_property
+    def _carriers(self) -> list[Thing]:
+        return [thing for thing in (*self.a, *self.b) if thing.with_load and self.trace.layout.movables]
+
+    @cached_property
+    def _lasting(self) -> _Pairs:
+        return self.trace.frames.stage.geom_pairs(tuple(self.a), tuple(self.b), self.of_contact)
+
+    def _pairs_with_any_load(self) -> _Pairs:
+        def widened(side: Sequence[Thing], other: Sequence[Thing]) -> tuple[Thing, ...]:
+            loads = dict.fromkeys(self.trace.layout.movables.values()) if any(t.with_load for t in side) else {}
+            return (*side, *(load for load in loads if [load] != list(other)))
+
+        return self.trace.frames.stage.geom_pairs(widened(self.a, self.b), widened(self.b, self.a), self.of_contact)
+
+    @cached_property
+    def _passing(self) -> list[_Passing]:
+        """What is held, against the other side. Pairs that count at the same samples are searched together."""
+        found: dict[bytes, _Passing] = {}
+        sides = [list(self._parts(side)) for side in (self.a, self.b)] if self._carriers else [[], []]
+        for first, own_geoms in sides[0]:
+            for second, other_geoms in sides[1]:
+                if first[1] in first[0].bodies and second[1] in second[0].bodies:
+                    continue
+                mask = when_between(self.trace, first, second, of_contact=False)
+                if mask is not None and mask.any():
+                    passing = found.setdefault(mask.tobytes(), _Passing([], mask))
+                    passing.pairs.extend((g, h) for g in own_geoms for h in other_geoms)
+        return list(found.values())
+
+    def _parts(self, side: Sequence[Thing]) -> Iterator[tuple[Part, list[int]]]:
+        """Each body that is ever a part of a member, with its shapes."""
+        layout, geom_body = self.trace.layout, self.trace.frames.stage.geom_body
+        for thing in side:
+            loads = held(self.trace, layout.robot_of(thing)) if thing.with_load else ()
+            carried = [g for load in loads for g in load.geoms if layout.body_names[geom_body[g]] in layout.movables]
+            by_body: dict[str, list[int]] = {}
+            for geom in (*thing.shapes(self.of_contact), *carried):
+                by_body.setdefault(layout.body_names[geom_body[geom]], []).append(geom)
+            yield from (((thing, body), geoms) for body, geoms in by_body.items())

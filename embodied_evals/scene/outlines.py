@@ -1,0 +1,57 @@
+"""The outermost points of a body. Whichever way it moves, its fastest point is among them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import mujoco
+import numpy as np
+
+from embodied_evals.scene.rotations import axes
+from embodied_evals.scene.shapes import GEOM
+
+_COUNT = 64
+_BULGE = 1.06
+"""Points so far beyond a round surface, in `_COUNT` even directions, enclose it."""
+
+
+def outline(model: mujoco.MjModel, geoms: Iterable[int]) -> np.ndarray:
+    """Of some shapes of one body, in the body's frame, shape (K, 3)."""
+    directions, found = _even_directions(), []
+    for geom in geoms:
+        own_axes = axes(model.geom_quat[geom])
+        found.append(model.geom_pos[geom] + _furthest(model, geom, directions @ own_axes.T) @ own_axes)
+    points = np.concatenate(found)
+    return points[np.unique((points @ directions.T).argmax(0))]
+
+
+def _furthest(model: mujoco.MjModel, geom: int, directions: np.ndarray) -> np.ndarray:
+    """The point of a shape that is furthest along each direction, in its own frame, shape (K, 3)."""
+    kind, size = GEOM(model.geom_type[geom]), model.geom_size[geom]
+    ends = np.sign(directions) * (0, 0, size[1])
+    if kind == GEOM.mjGEOM_SPHERE:
+        return _BULGE * size[0] * directions
+    if kind == GEOM.mjGEOM_CAPSULE:
+        return _BULGE * size[0] * directions + ends
+    if kind == GEOM.mjGEOM_CYLINDER:
+        return _BULGE * size[0] * _unit(directions * (1, 1, 0)) + ends
+    if kind == GEOM.mjGEOM_ELLIPSOID:
+        return _BULGE * size * _unit(size * directions)
+    if kind == GEOM.mjGEOM_MESH:
+        mesh = model.geom_dataid[geom]
+        corners = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+        return corners[(corners @ directions.T).argmax(0)]
+    centre, half = model.geom_aabb[geom].reshape(2, 3)
+    return centre + np.sign(directions) * half
+
+
+def _even_directions() -> np.ndarray:
+    """A Fibonacci lattice on the sphere, shape (K, 3)."""
+    index = np.arange(_COUNT) + 0.5
+    height, turn = 1 - 2 * index / _COUNT, np.pi * (1 + 5**0.5) * index
+    across = np.sqrt(1 - height**2)
+    return np.column_stack([across * np.cos(turn), across * np.sin(turn), height])
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
