@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from embodied_evals.rollout.crew import Progress, spread
 SETTLE = 2.0
 _POLL, _COMMIT_EVERY, _RETELL = 0.3, 1.0, 60.0
 _LOGS_A_WORKER = 100
+
+_Batch = list[tuple[Arrival, Imported]]
 
 
 @dataclass
@@ -80,13 +83,15 @@ def monitor(
     whole = Round(Path(out or DEFAULT_HOME / f"monitor-{source.resolve().name}"))
     with Books(whole.experiment, job.task, sample) as books, contextlib.suppress(KeyboardInterrupt):
         job.folder = books.incoming.resolve()
-        watcher = _Watcher(source, job, books, Alerts(books.ledger, webhook), settle, workers, progress)
+        watcher = _Watcher(source, job, books, Alerts(books.ledger, webhook), settle, workers, progress, stop)
         while not stop.is_set():
             start = time.monotonic()
-            for news in watcher.look(patient=once):
-                whole.add(news)
-                if on_round:
-                    on_round(news)
+            # Closing a generator ends the workers that it started, also while an error holds on to its frame.
+            with contextlib.closing(watcher.look(patient=once)) as rounds:
+                for news in rounds:
+                    whole.add(news)
+                    if on_round:
+                        on_round(news)
             if once:
                 break
             # A folder of very many logs takes a while to look through, and that should not keep a core busy.
@@ -104,32 +109,30 @@ class _Watcher:
         settle: float,
         workers: int | None,
         progress: Progress | None,
+        stop: threading.Event,
     ) -> None:
+        self._stop = stop
         self._source, self._job, self._books, self._alerts = source, job, books, alerts
         self._settle, self._workers, self._progress = settle, workers, progress
         self._seen, self._told = books.seen(), dict[int, float]()
         # A kill may have come between a commit and its check.
         alerts.check()
 
-    def look(self, patient: bool) -> Iterator[Round]:
+    def look(self, patient: bool) -> Generator[Round, None, None]:
         """A round after each commit. Logs that have almost settled are waited for, or if `patient` all."""
         if gone := [name for name, _ in self._books.ledger.unreadable() if is_gone(self._source, name)]:
             self._books.forget_errors(gone)
             self._seen |= dict.fromkeys(gone, "")
         found = sorted(arrivals(self._source, self._seen), key=lambda each: (each.modified, each.name))
         waits = [self._settle - each.quiet for each in found]
-        time.sleep(wait := max([0.0, *(each for each in waits if patient or each < 1.5)]))
+        wait = max([0.0, *(each for each in waits if patient or each < 1.5)])
+        if self._stop.wait(wait):
+            return
         ready = [each for each, own in zip(found, waits, strict=True) if own <= wait and self._is_unchanged(each)]
         waiting = sorted({each.name for each in found} - {each.name for each in ready})
-        for batch in self._imported(ready):
-            new, good = self._books.enter(batch), [result for _, result in batch if not result.error]
-            self._seen |= {arrival.name: arrival.signature for arrival, _ in batch}
-            copies = sum(len(each.verdicts) for each in good) - len(new)
-            news = Round(
-                self._books.folder, len(good), len(new), sum(each.passed is False for each in new), copies, waiting
-            )
-            news.problems = [f"{arrival.name}: {result.error.cause}" for arrival, result in batch if result.error]
-            yield news
+        with contextlib.closing(self._imported(ready)) as batches:
+            for batch in batches:
+                yield self._commit(batch, waiting)
         if ready:
             self._alerts.check()
         news = Round(self._books.folder, waiting=waiting)
@@ -140,20 +143,48 @@ class _Watcher:
                 news.problems += filter(None, [self._alerts.tell(alert)])
         yield news
 
-    def _imported(self, ready: list[Arrival]) -> Iterator[list[tuple[Arrival, Imported]]]:
+    def _commit(self, batch: _Batch, waiting: list[str]) -> Round:
+        new = self._books.enter(batch)
+        self._seen |= {arrival.name: arrival.signature for arrival, _ in batch}
+        readable = [result for _, result in batch if not result.error]
+        return Round(
+            self._books.folder,
+            logs=len(readable),
+            episodes=len(new),
+            failed=sum(each.passed is False for each in new),
+            copies=sum(len(each.verdicts) for each in readable) - len(new),
+            waiting=waiting,
+            problems=[f"{arrival.name}: {result.error.cause}" for arrival, result in batch if result.error],
+        )
+
+    def _imported(self, ready: list[Arrival]) -> Generator[_Batch, None, None]:
         """In order, about once a second. A log that changed while it was read is left for the next look."""
+        if not ready:
+            return
         names = {self._books.next_name(each.name): each for each in ready}
-        chunks, order = [[(each.path, name)] for name, each in names.items()], list(names)[::-1]
-        done, batch, due = dict[str, Imported](), [], time.monotonic() + _COMMIT_EVERY
+        chunks = [[(each.path, name)] for name, each in names.items()]
         workers = self._workers if len(ready) > 1 else 1
-        for result in spread(self._job, chunks, workers, self._progress, _LOGS_A_WORKER) if ready else ():
-            done[result.log] = result
-            while order and order[-1] in done:
-                arrival, own = names[order[-1]], done.pop(order.pop())
-                batch += [(arrival, own)] * self._is_unchanged(arrival)
-            if batch and (time.monotonic() > due or not order):
-                yield batch
-                batch, due = [], time.monotonic() + _COMMIT_EVERY
+        order = deque(names)
+        done: dict[str, Imported] = {}
+        batch: _Batch = []
+        due = time.monotonic() + _COMMIT_EVERY
+        results: Any = spread(self._job, chunks, workers, self._progress, _LOGS_A_WORKER)
+        with contextlib.closing(results):
+            for result in results:
+                done[result.log] = result
+                while order and order[0] in done:
+                    name = order.popleft()
+                    imported = done.pop(name)
+                    if self._is_unchanged(names[name]):
+                        batch.append((names[name], imported))
+                if self._stop.is_set():
+                    break
+                if batch and time.monotonic() > due:
+                    yield batch
+                    batch = []
+                    due = time.monotonic() + _COMMIT_EVERY
+        if batch:
+            yield batch
 
     def _is_unchanged(self, arrival: Arrival) -> bool:
         try:

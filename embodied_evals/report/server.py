@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import html
 import json
+import os
 import re
+import socket
 import threading
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any, Protocol, Self
 from urllib.parse import urlsplit
 
 from embodied_evals.errors import InputError
 from embodied_evals.report.page import as_json
+from embodied_evals.report.threads import ThreadGroup
 
 _LARGEST_POST = 100_000
 _HOST = "127.0.0.1"
+_POLL_SECONDS = 0.05
 _OWN_NAME = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -36,18 +42,42 @@ class Site(Protocol):
 class Viewer:
     """A running server. It stops on `close`, at the end of a `with` block, or with the program."""
 
-    def __init__(self, site: Site, port: int) -> None:
+    def __init__(self, site: Site, port: int, warm_up: Iterable[Callable[[], object]] = ()) -> None:
+        """The steps of `warm_up` run in the background, one after another, until the server closes."""
+        self._threads = ThreadGroup("embodied-evals server")
         try:
-            self._server = _Server((_HOST, port), _Handler)
+            self._server = _Server(site, port, self._threads)
         except (OSError, OverflowError) as error:
             raise InputError(f"cannot listen on port {port}: {error}. Choose another --port.") from None
-        self._server.site = site
         self.url = f"http://{_HOST}:{self._server.server_port}/"
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        self._closing = threading.Event()
+        self._process = os.getpid()
+        atexit.register(self.close)
+        self._threads.start(self._serve)
+        self._threads.start(self._warm_up, warm_up)
 
     def close(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        """Returns once every thread has ended. An answer or a step of the warm-up that is under way finishes first."""
+        if os.getpid() != self._process:
+            return  # A forked child inherits the call at exit, and none of the threads.
+        self._closing.set()
+        try:
+            self._threads.join()
+        finally:
+            # The listener may have taken one last request meanwhile.
+            self._threads.join()
+        atexit.unregister(self.close)
+
+    def _serve(self) -> None:
+        with self._server:
+            while not self._closing.is_set():
+                self._server.handle_request()
+
+    def _warm_up(self, steps: Iterable[Callable[[], object]]) -> None:
+        for step in steps:
+            if self._closing.is_set():
+                return
+            step()
 
     def __enter__(self) -> Self:
         return self
@@ -59,13 +89,45 @@ class Viewer:
         return f'<a href="{html.escape(self.url)}" target="_blank">{html.escape(self.url)}</a>'
 
 
-class _Server(ThreadingHTTPServer):
-    site: Site
+class _Server(HTTPServer):
+    """Answers each connection in a thread of `threads`."""
+
+    timeout = _POLL_SECONDS
+
+    def __init__(self, site: Site, port: int, threads: ThreadGroup) -> None:
+        self.site = site
+        self._threads = threads
+        self._connections: set[socket.socket] = set()
+        super().__init__((_HOST, port), _Handler)
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self._connections.add(request)
+        self._threads.start(self._answer, request, client_address)
+
+    def server_close(self) -> None:
+        """Also hangs up on every client: a browser keeps idle connections, and each has a thread waiting on it."""
+        super().server_close()
+        for connection in self._connections.copy():
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def _answer(self, connection: socket.socket, client_address: Any) -> None:
+        try:
+            self.finish_request(connection, client_address)
+        except Exception:
+            self.handle_error(connection, client_address)
+        finally:
+            self._connections.discard(connection)
+            self.shutdown_request(connection)
 
 
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
     timeout = 30
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            super().handle()
 
     def do_GET(self) -> None:
         self._reply(None)
@@ -96,9 +158,8 @@ class _Handler(BaseHTTPRequestHandler):
         kind = "text/html; charset=utf-8" if path == "/" else "application/json"
         for name, value in (_HEADERS | {"Content-Type": kind, "Content-Length": str(len(body))}).items():
             self.send_header(name, value)
-        with contextlib.suppress(ConnectionError):
-            self.end_headers()
-            self.wfile.write(body)
+        self.end_headers()
+        self.wfile.write(body)
 
     def _is_own(self, path: str) -> bool:
         """The name guards against DNS rebinding; the port may be a tunnel's. A link from elsewhere opens the page."""

@@ -8,7 +8,8 @@ from __future__ import annotations
 import contextlib
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,8 @@ def view(*experiments: str | Path | Experiment, port: int = 0, show_heldout: boo
 
     `options` are `margin`, `sequential` and `measure`, as for `compare`.
     """
-    return Viewer(_Experiments(list(map(folder_of, experiments)), show_heldout, options), port)
+    site = _Experiments(list(map(folder_of, experiments)), show_heldout, options)
+    return Viewer(site, port, site.warm_up_steps())
 
 
 class _Experiments:
@@ -37,8 +39,16 @@ class _Experiments:
         is_episode = len(paths) == 1 and paths[0].is_file()
         self.page = episode_page(open_episode(paths[0])) if is_episode else page({})
         if not is_episode:
-            version = self._latest()
-            threading.Thread(target=self._warm_up, args=(self._overviews[version],), daemon=True).start()
+            self._latest()
+
+    def warm_up_steps(self) -> list[Callable[[], None]]:
+        """One for each task. A scene with large meshes takes seconds to compile, so that is done before anyone asks."""
+        steps: dict[str, Callable[[], None]] = {}
+        for overview in self._overviews.values():
+            for row, verdict in enumerate(overview.rows):
+                if verdict.has_episode:
+                    steps[verdict.trial.case.task] = partial(self._warm_up, overview, row)
+        return list(steps.values())
 
     def answer(self, path: str, posted: Any) -> Any:
         asked = re.fullmatch(r"/overview|/(\d{1,20})/(damaged|latest|(episode|baseline)/(\d{1,9}))", path)
@@ -61,11 +71,9 @@ class _Experiments:
     def _version(self) -> int:
         return sum(stat.st_size + stat.st_mtime_ns // 1000 for stat in (f.stat() for f in self._files if f.exists()))
 
-    def _warm_up(self, overview: Overview) -> None:
-        """A scene with large meshes takes seconds to compile, so that is done before anyone asks."""
-        for row in {verdict.key[0]: row for row, verdict in enumerate(overview.rows) if verdict.has_episode}.values():
-            with self._lock, contextlib.suppress(InputError):
-                overview.playback(row)
+    def _warm_up(self, overview: Overview, row: int) -> None:
+        with self._lock, contextlib.suppress(InputError):
+            overview.playback(row)
 
     def _latest(self) -> int:
         """A run may be adding trials. That renumbers them, so each open page keeps to the version that it loaded."""

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import sys
+import threading
+import weakref
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -16,6 +20,7 @@ from embodied_evals.scene.looks import Looks, body_poses, framing
 from embodied_evals.scene.world import World
 
 _SKY = (0.88, 0.9, 0.93, 1)
+_GL_LOCK = threading.RLock()
 
 
 @cache
@@ -24,14 +29,33 @@ def _context() -> Any:
     backend = os.environ.get("MUJOCO_GL") or ("cgl" if sys.platform == "darwin" else "egl")
     try:
         context = __import__(f"mujoco.{backend}", fromlist=["GLContext"]).GLContext(16, 16)
-        context.make_current()
+        with context.as_current():
+            pass  # A driver that cannot use its context fails here.
     except Exception as error:
         install = "On Debian or Ubuntu: apt install libegl1 libgl1 libgl1-mesa-dri"
         raise InputError(
             f"cameras and videos need OpenGL, and {backend} did not start ({error!r:.100}). {install}"
         ) from None
-    atexit.register(context.free)
+    atexit.register(_free_context, context)
     return context
+
+
+def _free_context(context: Any) -> None:
+    with _GL_LOCK:
+        context.free()
+
+
+@contextlib.contextmanager
+def _in_context() -> Iterator[None]:
+    """A context serves one thread at a time. Afterwards the caller's own context, if it has one, is current again."""
+    with _GL_LOCK, _context().as_current():
+        yield
+
+
+def _free_buffers(buffers: mujoco.MjrContext) -> None:
+    """GL frees by number, so under another context this would free someone else's buffers."""
+    with _in_context():
+        buffers.free()
 
 
 def overview_camera(world: World, qpos: np.ndarray) -> mujoco.MjvCamera:
@@ -47,7 +71,6 @@ class Painter:
 
     def __init__(self, looks: Looks, size: tuple[int, int], for_people: bool = False) -> None:
         """`for_people` adds a sun and a pale sky, and smooths edges, which gives them a depth that nothing has."""
-        _context().make_current()
         self._looks, self._model, self._data = looks, looks.model, looks.data
         model = self._model
         model.vis.global_.offwidth, model.vis.global_.offheight = size
@@ -60,7 +83,11 @@ class Painter:
             model.light_active[:] = False
         self._for_people = for_people
         self._scene = mujoco.MjvScene(model, model.ngeom + 100)
-        self._options, self._gl = mujoco.MjvOption(), mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        with _in_context():
+            self._gl = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        # At exit the buffers go with the context.
+        weakref.finalize(self, _free_buffers, self._gl).atexit = False
+        self._options = mujoco.MjvOption()
         self._options.sitegroup[:] = self._options.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = 0
         self._gl.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZEROFAR
 
@@ -76,8 +103,6 @@ class Painter:
         if isinstance(camera, str):
             name, camera = camera, mujoco.MjvCamera()
             camera.type, camera.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, self._model.camera(name).id
-        _context().make_current()
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._gl)
         mujoco.mjv_updateScene(
             self._model, self._data, self._options, None, camera, mujoco.mjtCatBit.mjCAT_ALL, self._scene
         )
@@ -88,8 +113,10 @@ class Painter:
                 part *= self._light
         view = mujoco.MjrRect(0, 0, *size)
         rgb, raw = np.empty((size[1], size[0], 3), np.uint8), np.empty((size[1], size[0]), np.float32)
-        mujoco.mjr_render(view, self._scene, self._gl)
-        mujoco.mjr_readPixels(rgb, raw, view, self._gl)
+        with _in_context():
+            mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._gl)
+            mujoco.mjr_render(view, self._scene, self._gl)
+            mujoco.mjr_readPixels(rgb, raw, view, self._gl)
         near, far = self._scene.camera[0].frustum_near, self._scene.camera[0].frustum_far
         return rgb[::-1].copy(), (near * far / (near + raw[::-1] * (far - near))).astype(np.float32)
 
