@@ -1,6 +1,7 @@
 """Episode files, experiment folders, regrading, and runs that are cut off."""
 
 import csv
+import io
 import json
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from hypothesis.extra.numpy import arrays
 import embodied_evals as ee
 from embodied_evals.recording.dense import decode, encode, snap
 from embodied_evals.recording.journal import Journal
+from embodied_evals.recording.superblock import with_checksum
 
 
 def rows(folder):
@@ -176,3 +178,15 @@ def test_resume_refuses_a_changed_task_policy_or_plan():
     write("mine.py", f"def act(obs): return {STILL}  # changed")
     with pytest.raises(ee.InputError, match="the policy"):
         run(task_file(), "mine.py:act", out="out", resume=True)
+
+
+@given(st.integers(0, 5000))
+def test_a_stale_checksum_is_replaced_by_the_one_that_hdf5_computes(size):
+    content = io.BytesIO()
+    with h5py.File(content, "w", libver="v110") as file:
+        file["data"] = np.arange(size)
+    whole = content.getvalue()
+    stale = whole[:44] + bytes(4) + whole[48:]
+    with pytest.raises(OSError, match="checksum"):
+        h5py.File(io.BytesIO(stale))
+    assert with_checksum(stale) == whole

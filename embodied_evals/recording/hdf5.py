@@ -14,6 +14,8 @@ import numpy as np
 from h5py import h5a, h5d, h5f, h5o, h5p, h5s, h5t, h5z, string_dtype
 from isal import isal_zlib
 
+from embodied_evals.recording.superblock import with_checksum
+
 MAX_DATASET_BYTES = 4 * 2**30
 _COMPRESS_FROM = 2048
 _INFLATE_FROM = 16384
@@ -57,7 +59,7 @@ class Writer:
         h5f.flush(self._file)
         image = self._file.get_file_image()
         self._file.close()
-        return image
+        return with_checksum(image)
 
     @staticmethod
     def _attach(owner: Any, attributes: dict[str, Any]) -> None:
