@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import json
 import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from anyio.from_thread import start_blocking_portal
@@ -47,26 +49,56 @@ def openpi_server(codec, infer):
     return _running(main)
 
 
+@dataclass
+class Response:
+    """`body` is JSON data, bytes, or an iterator of bytes. A `status` of None hangs up."""
+
+    body: object = b""
+    status: int | None = 200
+    headers: dict = field(default_factory=dict)
+
+    def chunks(self):
+        if isinstance(self.body, Iterator):
+            return self.body
+        return [self.body if isinstance(self.body, bytes) else json.dumps(self.body).encode()]
+
+
+def reply(finish_reason="stop", **message):
+    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish_reason}
+    return Response({"choices": [choice], "usage": {"total_tokens": 7, "prompt_tokens": 6}})
+
+
+def _as_response(line, key):
+    if isinstance(line, int):
+        return Response({"error": key}, line, {"Retry-After": "0.001"})
+    if isinstance(line, dict):
+        return reply("tool_calls" if line.get("tool_calls") else "stop", **line)
+    return line
+
+
 @contextlib.contextmanager
 def chat_server(*script):
-    """Gives its address and the requests so far. Each conversation gets the script's messages in turn.
+    """Gives its address and the requests so far. Each conversation gets the script's lines in turn.
 
-    A number in the script is an HTTP status, whose body repeats the request's key.
+    A line is a message, a Response, an HTTP status whose body repeats the key, or a function of the request for one.
     """
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            requests.append(request | {"path": self.path, "key": self.headers["Authorization"]})
+            key = self.headers["Authorization"]
+            requests.append(request | {"path": self.path, "key": key, "headers": dict(self.headers)})
             line = script[sum(message["role"] == "assistant" for message in request["messages"])]
-            line = line(request) if callable(line) else line
-            is_status = isinstance(line, int)
-            reply = {"choices": [{"message": line}], "usage": {"total_tokens": 7, "prompt_tokens": 6}}
-            self.send_response(line if is_status else 200)
-            self.send_header("Location", "/moved")
-            self.end_headers()
-            self.wfile.write(json.dumps({"error": requests[-1]["key"]} if is_status else reply).encode())
+            response = _as_response(line(request) if callable(line) else line, key)
+            if response.status is None:
+                return
+            self.send_response(response.status)
+            for header in response.headers.items():
+                self.send_header(*header)
+            with contextlib.suppress(ConnectionError):
+                self.end_headers()
+                self.wfile.writelines(response.chunks())
 
         def log_message(self, *_):
             pass

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import threading
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import HAS_GL, command, task_file, write
-from mock_servers import chat_server
+from mock_servers import chat_server, reply
 from playwright.sync_api import expect
 from statsmodels.stats.inter_rater import cohens_kappa
 from test_monitor import log, watch
@@ -124,10 +125,55 @@ def test_a_judge_counts_only_while_calibrated_by_people_and_changes_no_verdict(c
 def test_nothing_is_sent_without_an_endpoint_and_a_lost_server_is_unknown(claims):
     with pytest.raises(ee.InputError, match="nothing is sent"):
         ee.judge(claims, judge_file(None))
-    with chat_server(honest) as (url, _):
-        file = judge_file(url)
-    result = command("judge", "claims", file, "--json", status=3)
-    assert result["unknown"] == 50 and not Path("claims/judgements.jsonl").exists()
+    with chat_server(401) as (url, requests):
+        result = command("judge", "claims", judge_file(url), "--json", status=3)
+    assert result["unknown"] == 50 and len(requests) < 10 and not Path("claims/judgements.jsonl").exists()
+
+
+def test_a_reply_that_is_no_whole_answer_is_unknown_and_is_asked_for_again():
+    experiment = ee.run("reach", "boaster", cases=6, workers=1)
+    replies = [
+        reply("length", content="Yes"),
+        reply("content_filter", content="Yes."),
+        reply(content=" "),
+        reply(content="<think>Yes."),
+        reply(content="Yes.", refusal="I cannot judge that."),
+        reply(content=None, reasoning_content="Yes."),
+    ]
+    with chat_server(lambda _: replies.pop() if replies else reply(content="Yes.")) as (url, requests):
+        file = judge_file(url, price={"input": 1e6})
+        first = ee.judge(experiment, file, in_flight=1)
+        assert (first.unknown, first.cost) == (6, 6 * 6) and all(each["error"] for each in first.answers)
+        second = ee.judge(experiment, file)
+        assert (second.passed, second.asked, ee.judge(experiment, file).asked) == (6, 6, 0)
+    assert "temperature" not in requests[0]
+
+
+def test_a_saved_answer_that_may_have_been_cut_off_is_asked_for_again():
+    experiment = ee.run("reach", "boaster", cases=1, workers=1, out="out")
+    with chat_server(reply(content="No.")) as (url, _):
+        [answer] = ee.judge(experiment, judge_file(url)).answers
+        del answer["finish_reason"]
+        write("out/judgements.jsonl", json.dumps(answer | {"passed": True}) + "\n")
+        assert ee.judge(experiment, judge_file(url)).failed == 1
+
+
+def test_replies_that_were_cut_off_count_against_a_calibration(claims):
+    label_all(claims)
+    with chat_server(reply("length", content="Yes")) as (url, _):
+        calibration = ee.judge(claims, judge_file(url), calibrate=True).calibration
+    assert calibration["confusion"] == [[0, 0, 25], [0, 0, 25]] and not calibration["counts"]
+
+
+def test_an_interrupted_judge_leaves_no_thread_and_keeps_what_it_paid_for(claims):
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    before = set(threading.enumerate())
+    with chat_server(honest) as (url, requests), pytest.raises(KeyboardInterrupt):
+        ee.judge(claims, judge_file(url), progress=interrupt)
+    assert not [each for each in set(threading.enumerate()) - before if each.name.startswith("ThreadPool")]
+    assert len(Path("claims/judgements.jsonl").read_text().splitlines()) == len(requests) < 10
 
 
 def test_a_judge_rates_no_search_and_asks_nothing_without_the_frames_that_it_needs():
@@ -155,7 +201,7 @@ def test_frames_are_sent_and_a_disagreement_joins_the_queue():
 
 
 @pytest.mark.parametrize(
-    ("reply", "expected"),
+    ("text", "expected"),
     [
         *((text, True) for text in (" Yes.", "**YES**", "It matches.\nAnswer: yes", "<think>no</think>Yes, it did")),
         *((text, False) for text in ("no", "No - it fell.", "FAIL")),
@@ -164,8 +210,8 @@ def test_frames_are_sent_and_a_disagreement_joins_the_queue():
         ("Yes, there was no contact.", True),
     ],
 )
-def test_only_a_plain_answer_counts(reply, expected):
-    assert read_answer(reply) is expected
+def test_only_a_plain_answer_counts(text, expected):
+    assert read_answer(text) is expected
 
 
 def test_kappa_equals_statsmodels_and_its_interval_covers():

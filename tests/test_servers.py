@@ -14,7 +14,6 @@ from mock_servers import calls, chat_server, openpi_server, vla_eval_server
 from vla_eval.model_servers.predict import PredictModelServer
 
 import embodied_evals as ee
-from embodied_evals.policies import chat
 from embodied_evals.policies.clock import Lost
 from embodied_evals.policies.servers import OpenPi
 from embodied_evals.rollout.crew import CannotTravel, Crew
@@ -254,6 +253,8 @@ def test_the_key_reaches_the_server_and_no_file(codec, monkeypatch):
         ("vla-eval:{address}", {}, "speaks another protocol"),
         ("agent:http://{place}", {}, "'model'"),
         ("agent:http://{place}", {"model": "m", "replan": 2}, "calls skills"),
+        ("agent:http://{place}", {"model": "m", "max_calls": 0}, "1 or more"),
+        ("agent:http://{place}", {"model": "m", "options": {"stream": True}}, "cannot be one of"),
     ],
 )
 def test_bad_input_is_refused_before_any_trial(codec, monkeypatch, policy, args, cause):
@@ -330,15 +331,9 @@ def test_an_agents_latency_is_for_each_call_of_the_model():
     assert np.abs(slow["raw_actions"][:10] - STILL).max() < 1e-3
 
 
-@pytest.mark.parametrize(
-    ("statuses", "end"),
-    [([429, 503], "done"), ([503] * 3, "harness_error"), ([401], "harness_error"), ([302], "harness_error")],
-)
-def test_only_a_busy_endpoint_is_asked_again(monkeypatch, statuses, end):
-    monkeypatch.setattr(chat, "_PAUSES", (0, 0))
+def test_a_server_that_keeps_failing_leaves_no_verdict_and_no_key(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    replies = iter([*statuses, calls("finish", success=False)])
-    experiment, requests = converse(lambda _: next(replies))
-    assert (experiment.verdicts[0].end, len(requests)) == (end, len(statuses) + (end == "done"))
-    assert end == "done" or f"answers {statuses[-1]}" in experiment.verdicts[0].detail
-    assert not files_with(KEY, experiment.path)
+    experiment, _ = converse(503)
+    [verdict] = experiment.verdicts
+    assert (verdict.end, verdict.success) == ("harness_error", None)
+    assert "answers 503" in verdict.detail and not files_with(KEY, experiment.path)

@@ -47,7 +47,7 @@ def command(
     terminal.say(f"{result.passed} yes, {result.failed} no, {result.unknown} unknown: {rate}")
     pace = "" if result.seconds is None else f", at {result.seconds:.2g} s an answer"
     terminal.say(f"Asked about {count(result.asked, 'episode')} anew, for {result.cost:.4g}{pace}.")
-    for each in [each for each in shown if not each["passed"] and "reply" in each][:_SHOWN]:
+    for each in [each for each in shown if not each["passed"] and "error" not in each][:_SHOWN]:
         terminal.say(f"  {each['task']} {each['case']}  ", (each["reply"][:120], "dim"))
     if errors:
         terminal.say((f"{count(len(errors), 'episode')} got no answer: {errors[0]}", "yellow"))

@@ -18,6 +18,7 @@ from embodied_evals.grading.recorded import Recorded
 from embodied_evals.grading.timeline import timeline
 from embodied_evals.policies.chat import Chat
 from embodied_evals.policies.clock import Lost
+from embodied_evals.policies.completions import Completion
 from embodied_evals.recording.opinions import OVERALL
 from embodied_evals.scene.cameras import Painter, overview_camera
 from embodied_evals.scene.looks import Looks
@@ -41,7 +42,7 @@ _MOST_CONTACTS, _MOST_LINES, _LONGEST = 20, 200, 2000
 _SIZE = (384, 288)
 _WORD = re.compile(r"\W*(?:(?:final )?answer\W+)?(yes|no|pass|fail)(?:[^\w\s?]*\s*$|[*_]*[.,;!]|\s+[-—])", re.I)
 _ANYWHERE = re.compile(r"\b(yes|no)[*_\"']*(?:[.,:;!]|\s*$)", re.I | re.M)
-_OURS = {"messages", "model", "stream", "self"}
+_OURS = {"messages", "model", "stream"}
 
 
 class Judge:
@@ -100,17 +101,38 @@ class Judge:
             yield {"type": "image_url", "image_url": {"url": address}}
 
     def ask(self, chat: Chat, prompt: str, pictures: list[dict[str, Any]]) -> dict[str, Any]:
-        """`passed` is None unless the reply says one thing clearly. `error` says why there is no reply, if so."""
-        content, start = [*pictures, {"type": "text", "text": prompt}] if pictures else prompt, time.monotonic()
+        """`passed` is None unless the reply says one thing clearly. `error` says why there is no answer, if so.
+
+        There is a `reply` whenever the model was reached.
+        """
+        content = [*pictures, {"type": "text", "text": prompt}] if pictures else prompt
+        start = time.monotonic()
         try:
-            message, usage = chat.complete([{"role": "user", "content": content}], **self.settings.options)
+            completion = chat.complete([{"role": "user", "content": content}], self.settings.options)
         except Lost as error:
             return {"passed": None, "error": str(error)}
-        text, price = str(message.get("content") or ""), self.settings.price
-        tokens = [own if isinstance(own := usage.get(f"{key}_tokens"), int) else 0 for key in ("prompt", "completion")]
-        cost = (tokens[0] * price.input + tokens[1] * price.output) / 1e6
-        spent = {"tokens": tokens, "cost": cost, "seconds": round(time.monotonic() - start, 3)}
-        return {"passed": read_answer(text), "reply": text[:_LONGEST], **spent}
+        read, written = completion.tokens("prompt"), completion.tokens("completion")
+        price = self.settings.price
+        record = {
+            "reply": completion.text[:_LONGEST],
+            "finish_reason": completion.finish_reason,
+            "tokens": [read, written],
+            "cost": (read * price.input + written * price.output) / 1e6,
+            "seconds": round(time.monotonic() - start, 3),
+        }
+        if why_not := _why_no_answer(completion):
+            return {"passed": None, "error": why_not, **record}
+        return {"passed": read_answer(completion.text), **record}
+
+
+def _why_no_answer(completion: Completion) -> str | None:
+    if completion.refusal:
+        return f"the model refused: {completion.refusal[:_LONGEST]}"
+    if completion.fault:
+        return f"the model's reply {completion.fault}"
+    if completion.tool_calls:
+        return "the model called a tool in place of an answer"
+    return None
 
 
 def read_answer(text: str) -> bool | None:

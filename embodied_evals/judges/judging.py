@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, Self
 
 from embodied_evals.errors import InputError, Place
 from embodied_evals.grading.recorded import Shelf
@@ -23,6 +23,9 @@ from embodied_evals.spec.fields import digest
 from embodied_evals.stats.intervals import weighted_wilson
 
 _GIVE_UP = 5
+"""After this many questions in a row that did not reach the model, no more are sent."""
+
+_Answer = dict[str, Any]
 
 
 @dataclass
@@ -74,12 +77,13 @@ def judge(
         advice = f"no person has labelled an episode on {own.name}. Do so with: review --judge {file}"
         raise InputError(advice if calibrate else "it has no episode.", Place(str(experiment.path)))
     answers = []
-    for answer in _answers(experiment, own, verdicts, in_flight):
-        answers.append(answer)
-        if progress:
-            progress(len(answers), len(verdicts))
+    with _Questioner(experiment, own, in_flight) as questioner:
+        for answer in questioner.answers(verdicts):
+            answers.append(answer)
+            if progress:
+                progress(len(answers), len(verdicts))
     said = [each["passed"] for each in answers]
-    if calibrate and not any("error" in each for each in answers):
+    if calibrate and all("reply" in each for each in answers):
         calibrated(own, people, {episode_of(each): each["passed"] for each in answers}, experiment.path.resolve().name)
     weights, calibration = [each.weight for each in verdicts], standing(own)
     rate, low, high = weighted_wilson(zip(weights, map(bool, said), strict=True))
@@ -97,44 +101,65 @@ def judge(
     return Judged(own.name, own.settings.question, answers, *counts, *spent, calibration, gate)
 
 
-def _answers(
-    experiment: Experiment, own: Judge, verdicts: Sequence[Verdict], in_flight: int
-) -> Iterator[dict[str, Any]]:
-    """In order. Each new one is saved as it comes, so that nothing is paid for twice."""
-    path, shelf, chat, lost = experiment.path / ANSWERS, Shelf(experiment), own.connect(), list[str]()
-    cache, waiting = {each.get("key"): each for each in records(path)}, deque[Future[dict[str, Any]] | dict[str, Any]]()
+class _Questioner:
+    """Asks in threads, which end with its `with` block. Each answer is saved as it comes, so none is paid for twice."""
 
-    def ask(about: dict[str, Any], *request: Any) -> dict[str, Any]:
-        answer = about | ({"passed": None, "error": lost[0]} if len(lost) >= _GIVE_UP else own.ask(chat, *request))
-        if "error" in answer:
-            lost.append(str(answer["error"]))
+    def __init__(self, experiment: Experiment, own: Judge, in_flight: int) -> None:
+        self._judge = own
+        self._chat = own.connect()
+        self._shelf = Shelf(experiment)
+        self._path = experiment.path / ANSWERS
+        # An answer that was saved without its finish reason may have been cut off.
+        self._cache = {each.get("key"): each for each in records(self._path) if "finish_reason" in each}
+        self._losses: list[str] = []
+        self._most_waiting = 2 * in_flight
+        self._threads = ThreadPoolExecutor(in_flight)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._chat.cancel()
+        self._threads.shutdown(cancel_futures=True)
+
+    def answers(self, verdicts: Sequence[Verdict]) -> Iterator[_Answer]:
+        """In the order of `verdicts`."""
+        waiting: deque[Future[_Answer] | _Answer] = deque()
+        for verdict in verdicts:
+            waiting.append(self._begin(verdict))
+            if len(waiting) > self._most_waiting:
+                yield _result(waiting.popleft())
+        yield from map(_result, waiting)
+
+    def _begin(self, verdict: Verdict) -> Future[_Answer] | _Answer:
+        own = self._judge
+        task, case, repeat = verdict.key
+        about = {"task": task, "case": case, "repeat": repeat, "split": verdict.trial.case.split}
+        about |= {"state_hash": verdict.state_hash, "judge": own.name, "question": own.settings.question}
+        try:
+            recorded = self._shelf.open(verdict)
+            prompt = own.prompt(recorded)
+        except InputError as error:
+            return about | {"passed": None, "error": str(error)}
+        key = digest([own.fingerprint, episode_of(verdict), prompt], 24)
+        about |= {"model": own.settings.model, "key": key}
+        if key in self._cache:
+            return self._cache[key] | about
+        return self._threads.submit(self._ask, about, prompt, list(own.pictures(recorded)))
+
+    def _ask(self, about: _Answer, prompt: str, pictures: list[dict[str, Any]]) -> _Answer:
+        losses = self._losses.copy()
+        if len(losses) >= _GIVE_UP:
+            return about | {"passed": None, "error": losses[0]}
+        answer = about | self._judge.ask(self._chat, prompt, pictures)
+        if "reply" not in answer:
+            self._losses.append(answer["error"])
             return answer
-        lost.clear()
-        append(path, answer | {"time": now()})
+        self._losses.clear()
+        if "error" not in answer:
+            append(self._path, answer | {"time": now()})
         return answer | {"is_new": True}
 
-    def first() -> dict[str, Any]:
-        return oldest.result() if isinstance(oldest := waiting.popleft(), Future) else oldest
 
-    with ThreadPoolExecutor(in_flight) as threads:
-        for verdict in verdicts:
-            about = dict(zip(("task", "case", "repeat"), verdict.key, strict=True)) | {
-                "split": verdict.trial.case.split
-            }
-            about |= {"state_hash": verdict.state_hash, "judge": own.name, "question": own.settings.question}
-            try:
-                prompt = own.prompt(recorded := shelf.open(verdict))
-            except InputError as error:
-                waiting.append(about | {"passed": None, "error": str(error)})
-                continue
-            about |= {
-                "model": own.settings.model,
-                "key": (key := digest([own.fingerprint, episode_of(verdict), prompt], 24)),
-            }
-            waiting.append(
-                cache[key] | about if key in cache else threads.submit(ask, about, prompt, list(own.pictures(recorded)))
-            )
-            while len(waiting) > 2 * in_flight:
-                yield first()
-        while waiting:
-            yield first()
+def _result(answer: Future[_Answer] | _Answer) -> _Answer:
+    return answer.result() if isinstance(answer, Future) else answer

@@ -15,10 +15,16 @@ import pandas as pd
 
 from embodied_evals.errors import InputError
 from embodied_evals.fleet.ledger import Ledger
-from embodied_evals.policies.chat import NoRedirects
 from embodied_evals.stats.drift import Rise, rises
 
 _TIMEOUT = 10
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirect would take the alert to a host that the user never named."""
+
+    def redirect_request(self, *_: Any) -> None:
+        return None
 
 
 class Alerts:
@@ -66,7 +72,7 @@ class Alerts:
             body = json.dumps(alert | {"text": html.escape(alert["text"], quote=False)}).encode()
             try:
                 request = urllib.request.Request(self._webhook, body, {"Content-Type": "application/json"})
-                urllib.request.build_opener(NoRedirects).open(request, timeout=_TIMEOUT).close()
+                urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT).close()
             except (OSError, http.client.HTTPException, ValueError) as error:
                 return f"the webhook did not take alert {alert['id']}: {getattr(error, 'reason', type(error).__name__)}"
         with self._ledger.committing():

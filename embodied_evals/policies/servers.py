@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import socket
 import struct
 import time
@@ -58,8 +59,10 @@ class Served:
             raise InputError(f"the key in {api_key_env or self.KEY} has a line break or a character that is not ASCII.")
 
     def _scrubbed(self, text: object) -> str:
-        """A server may repeat the key in what it says."""
-        return str(text).replace(self._key, "[key]") if self._key else str(text)
+        """A server may repeat the key in what it says, as it is or escaped for JSON or an address."""
+        if not self._key:
+            return str(text)
+        return re.sub("".join(map(_spellings, self._key)), "[key]", str(text))
 
 
 class _Socket(Served):
@@ -200,6 +203,13 @@ class VlaEval(_Socket):
                 f"{self.address} speaks another protocol: expected {kind} {self._count}, got {list(message)[:5]}"
             )
         return message["payload"]
+
+
+def _spellings(character: str) -> str:
+    """A pattern for an ASCII character, however JSON or an address writes it."""
+    code = f"(?i:{ord(character):02x})"
+    backslash = r"\\?" if character in '"/\\' else ""
+    return rf"(?:{backslash}{re.escape(character)}|\\u00{code}|%{code})"
 
 
 def _decode(entries: dict[Any, Any]) -> Any:

@@ -30,8 +30,8 @@ class JudgeFile(Model):
     """The variable that holds the key, if not OPENAI_API_KEY."""
     frames: Annotated[int, Field(ge=0, le=16)] = 0
     """How many pictures to send, evenly spread up to the episode's end."""
-    options: dict[str, Any] = {"temperature": 0}
-    """Goes into each request."""
+    options: dict[str, Any] = {}
+    """Goes into each request, as `temperature` might."""
     price: Price = Price()
     timeout: Positive = 120.0
     """Seconds, for one answer."""

@@ -1,0 +1,111 @@
+"""What a language model replied, and whether that is a decision at all."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+_FINISHED = {"stop", "tool_calls", "eos", "eos_token", "end_turn", "stop_sequence"}
+"""The finish reasons by which servers say that the model itself ended its reply."""
+_CUT_OFF = {"length": "was cut off at its token limit", "content_filter": "was cut off by a content filter"}
+_THOUGHTS = re.compile(r"\A.*(?:</think>|\[/THINK\])|(?:<think>|\[THINK\]).*\Z", re.S)
+_SPECIAL_TOKEN = re.compile(r"<\|\w+\|>|</?s>|<end_of_turn>|<eos>")
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    """JSON, unless the model got it wrong."""
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    refusal: str
+    tool_calls: list[ToolCall]
+    finish_reason: str
+    usage: dict[str, Any]
+    """The tokens that it took, by the server's names."""
+    message: dict[str, Any]
+    """To send back in later turns. It keeps the server's own fields: reasoning models need their thoughts again."""
+
+    @property
+    def answer(self) -> str:
+        """The text without the thoughts that some servers leave in it."""
+        return _THOUGHTS.sub("", self.text).strip()
+
+    @property
+    def fault(self) -> str | None:
+        """Why it is no decision, if so, as the end of a sentence that starts with "the model's reply"."""
+        if self.finish_reason in _CUT_OFF:
+            return _CUT_OFF[self.finish_reason]
+        if self.tool_calls or self.refusal:
+            return None
+        if self.finish_reason == "tool_calls":
+            return "lacks the tool call that it announces"
+        words = _SPECIAL_TOKEN.sub("", self.answer)
+        return None if any(character.isalnum() for character in words) else "is empty"
+
+    def tokens(self, kind: str) -> int:
+        """`kind` is `prompt` or `completion`. 0 if the server does not say."""
+        count = self.usage.get(f"{kind}_tokens")
+        return count if isinstance(count, int) else 0
+
+
+def read_completion(reply: Any) -> Completion:
+    """From a reply's JSON data. Raises ValueError if the server, and not the model, failed to give one."""
+    try:
+        choice = reply["choices"][0]
+        message = {key: value for key, value in choice["message"].items() if value is not None}
+        content = message.get("content")
+        sent_calls = message.pop("tool_calls", [])
+        calls = [_tool_call(call, number) for number, call in enumerate(sent_calls)]
+        if calls:
+            message["tool_calls"] = [_to_send_back(*pair) for pair in zip(sent_calls, calls, strict=True)]
+        return Completion(
+            text=content if isinstance(content, str) else _parts(content, "text"),
+            refusal=(message.get("refusal") or _parts(content, "refusal")).strip(),
+            tool_calls=calls,
+            finish_reason=_finish_reason(choice, calls),
+            usage=dict(reply.get("usage") or {}),
+            message={"content": None, **message, "role": "assistant"},
+        )
+    except (LookupError, TypeError, AttributeError):
+        raise ValueError("it has no well-formed message") from None
+
+
+def _finish_reason(choice: dict[str, Any], calls: list[ToolCall]) -> str:
+    """Simple servers leave it out. One that sends null says that the reply did not end."""
+    reason = choice.get("finish_reason", "stop")
+    if calls and not reason:
+        return "tool_calls"
+    if choice.get("error") or (reason not in _FINISHED and reason not in _CUT_OFF):
+        raise ValueError(f"the server broke it off, with finish_reason {json.dumps(reason)}")
+    return reason
+
+
+def _parts(content: Any, kind: str) -> str:
+    """Some servers give a list of parts, each of a kind such as `text`, `thinking` or `refusal`."""
+    parts = content if isinstance(content, list) else []
+    return "".join(part[kind] for part in parts if part["type"] == kind)
+
+
+def _tool_call(call: dict[str, Any], number: int) -> ToolCall:
+    arguments = call["function"].get("arguments") or "{}"
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments)
+    return ToolCall(call.get("id") or f"call_{number}", str(call["function"]["name"]), arguments)
+
+
+def _to_send_back(sent: dict[str, Any], call: ToolCall) -> dict[str, Any]:
+    """Servers parse the arguments of earlier calls, and refuse the whole conversation if they cannot."""
+    try:
+        is_valid = isinstance(json.loads(call.arguments), dict)
+    except (ValueError, RecursionError):
+        is_valid = False
+    function = {"name": call.name, "arguments": call.arguments if is_valid else "{}"}
+    return sent | {"id": call.id, "type": "function", "function": function}
