@@ -127,7 +127,8 @@ def test_nothing_is_sent_without_an_endpoint_and_a_lost_server_is_unknown(claims
         ee.judge(claims, judge_file(None))
     with chat_server(401) as (url, requests):
         result = command("judge", "claims", judge_file(url), "--json", status=3)
-    assert result["unknown"] == 50 and len(requests) < 10 and not Path("claims/judgements.jsonl").exists()
+        assert "50 unknown: the rate is unknown" in command("judge", "claims", judge_file(url), status=3)
+    assert result["unknown"] == 50 and len(requests) < 20 and not Path("claims/judgements.jsonl").exists()
 
 
 def test_a_reply_that_is_no_whole_answer_is_unknown_and_is_asked_for_again():

@@ -254,6 +254,7 @@ def test_the_key_reaches_the_server_and_no_file(codec, monkeypatch):
         ("agent:http://{place}", {}, "'model'"),
         ("agent:http://{place}", {"model": "m", "replan": 2}, "calls skills"),
         ("agent:http://{place}", {"model": "m", "max_calls": 0}, "1 or more"),
+        ("agent:http://{place}", {"model": "m", "options": "{top_p: 1}"}, "it is JSON"),
         ("agent:http://{place}", {"model": "m", "options": {"stream": True}}, "cannot be one of"),
     ],
 )

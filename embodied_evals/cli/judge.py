@@ -44,6 +44,8 @@ def command(
         raise typer.Exit(status)
     terminal.say((result.name, "bold"), f": {result.question}")
     rate = f"{result.rate:.1%} pass ({100 * result.low:.1f}-{result.high:.1%})"
+    if result.unknown == len(result.answers):
+        rate = "the rate is unknown"
     terminal.say(f"{result.passed} yes, {result.failed} no, {result.unknown} unknown: {rate}")
     pace = "" if result.seconds is None else f", at {result.seconds:.2g} s an answer"
     terminal.say(f"Asked about {count(result.asked, 'episode')} anew, for {result.cost:.4g}{pace}.")

@@ -85,6 +85,8 @@ class Agent(Chat):
         api_key_env: str | None = None,
     ) -> None:
         super().__init__(address, model, in_flight, api_key_env)
+        if not isinstance(options, Mapping | None):
+            raise InputError("""options is a mapping. On the command line it is JSON: 'options={"top_p": 0.9}'.""")
         self._system, self._max_calls, self._options = system, int(max_calls), dict(options or {})
         if self._max_calls < 1:
             raise InputError(f"max_calls must be 1 or more, got {max_calls}.")
