@@ -3,13 +3,16 @@ PYTHON ?= $(shell for p in python3.11 python3 python3.12 python3.13 python; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel-test bench
+.PHONY: demo test slow-test lint wheel-test lowest-test bench
 
 demo: .venv/.base
 	$(BIN)/embodied-evals run cube-to-tray --policy expert --cases 100
 
 test: .venv/.test
-	$(BIN)/pytest -n auto -q
+	$(BIN)/pytest -n auto -q -m 'not slow'
+
+slow-test: .venv/.test
+	$(BIN)/pytest -q -m slow
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -38,6 +41,28 @@ wheel-test: .venv/.base
 	env/bin/embodied-evals run cube-to-tray --policy expert --cases 100; \
 	env/bin/embodied-evals init project; cd project; \
 	../env/bin/embodied-evals run block-to-bin --policy policy.py:BlockToBin --cases 4
+
+# Installs the lowest version that pyproject.toml allows of each dependency and extra. Their wheels need Python 3.11.
+# It runs the main commands there, and then the tests of the parts that lean most on other packages.
+LOWEST := .venv/lowest
+EXTRAS := pybullet menagerie onnx ray video
+LOWEST_TESTS := adapters chat cli environments files format log_formats replay robots servers tables
+
+lowest-test: $(BIN)/uv
+	rm -rf $(LOWEST) && $(PYTHON) -m venv $(LOWEST)
+	$(BIN)/uv pip install -q -p $(LOWEST) --resolution lowest-direct -r pyproject.toml $(EXTRAS:%=--extra %)
+	$(BIN)/uv pip freeze -q -p $(LOWEST) > $(LOWEST)/versions.txt
+	$(BIN)/uv pip install -q -p $(LOWEST) --no-deps -e .
+	set -e; cd $(LOWEST); \
+	bin/embodied-evals run cube-to-tray --policy expert --cases 100 --out main; \
+	bin/embodied-evals replay main --verify; \
+	bin/embodied-evals report main; \
+	bin/embodied-evals replay main --video main.mp4 --speed 4
+	$(BIN)/uv pip install -q -p $(LOWEST) -c $(LOWEST)/versions.txt -e '.[test]'
+	$(LOWEST)/bin/pytest -n auto -q -m 'not slow' -W ignore::DeprecationWarning $(LOWEST_TESTS:%=tests/test_%.py)
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install -q uv
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Python 3.11 or later is needed. Name it with: make PYTHON=..."; exit 2; }

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,11 @@ from playwright.sync_api import sync_playwright
 import embodied_evals as ee
 from embodied_evals.engines import ENGINES
 from embodied_evals.spec import vocabulary
+
+pytest_plugins = ["skips"]
+
+# A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
