@@ -53,7 +53,7 @@ def ends(experiment):
     return {verdict.trial.case.values["spot.y"]: verdict.end.value for verdict in experiment.verdicts}
 
 
-@pytest.mark.skipif(not SHARED.exists(), reason="the Go1 and its policy are not part of the project")
+@pytest.mark.shared("robots")
 def test_the_go1_walks_from_yaml_alone_and_as_in_plain_mujoco():
     for folder in (SHARED / "robots" / "go1", ROOT / "examples" / "go1"):
         shutil.copytree(folder, ".", dirs_exist_ok=True, copy_function=shutil.copyfile)

@@ -38,6 +38,7 @@ def reach(trace, thing):
 """
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_local_table_with_no_shared_file_and_though_a_node_is_lost(monkeypatch):
     for name, value in SETTINGS.items():
         monkeypatch.setenv(name, value)

@@ -107,7 +107,7 @@ def test_the_advice_on_more_cases_would_settle_it():
     assert decision(enough).verdict == "no_worse"
 
 
-@pytest.mark.skipif(not decisions.PUBLISHED.exists(), reason="the published trials may not be redistributed")
+@pytest.mark.shared("trials")
 def test_published_trials_are_decided_no_later_than_by_step():
     for name, step, forward, backward in decisions.published_sets():
         assert (forward.verdict, backward.verdict) == ("better", "worse"), name

@@ -29,7 +29,7 @@ MAPPINGS = {
     "csv/ur10e_push_pose_1.csv": {"time": 0, "joints": {"position": "1:7", "velocity": "7:13", "units": "rad"}},
     "csv/ur3_cobotops.csv": {"joints": {"velocity": "Speed_J*", "units": "rad"}},
 }
-needs_logs = pytest.mark.skipif(not EXPECTED, reason="the shared logs are absent")
+needs_logs = pytest.mark.shared("logs")
 
 
 def ros(kind, name):

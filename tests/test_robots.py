@@ -13,7 +13,7 @@ import embodied_evals as ee
 from embodied_evals.scene.world import Stage, World
 
 ROBOTS = SHARED / "robots"
-needs_shared = pytest.mark.skipif(not ROBOTS.is_dir(), reason="the models made by others are not here")
+needs_shared = pytest.mark.shared("robots")
 
 CORNERS = [(x, y, z) for x in (-0.02, 0.02) for y in (-0.02, 0.02) for z in (0, 0.3)]
 FACES = [
