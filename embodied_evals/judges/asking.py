@@ -55,7 +55,7 @@ class Judge:
             raise InputError(
                 f"{OVERALL!r} is a question of its own. Choose another name.", self._document.place("name")
             )
-        for key in _OURS & own.options.keys():
+        if key := min(_OURS & own.options.keys(), default=None):
             raise InputError(f"{key!r} cannot be an option. Remove it.", self._document.place("options", key))
         self.fingerprint = digest([_PROMPT, own.question, own.model, own.frames, own.options])
         """It changes with the prompt or the model, and that voids a calibration."""

@@ -138,7 +138,8 @@ class _Watcher:
         news = Round(self._books.folder, waiting=waiting)
         for alert in self._alerts.untold():
             if time.monotonic() > self._told.get(alert["id"], 0.0):
-                news.alerts += [alert] * (alert["id"] not in self._told)
+                if alert["id"] not in self._told:
+                    news.alerts.append(alert)
                 self._told[alert["id"]] = time.monotonic() + _RETELL
                 news.problems += filter(None, [self._alerts.tell(alert)])
         yield news

@@ -212,7 +212,7 @@ class _Body(Expert):
 def _check_decision(completion: Completion) -> None:
     fault = completion.fault
     if not fault and not completion.tool_calls and _CALL_AS_TEXT.search(completion.answer):
-        fault = "has a tool call as text, which the server did not parse"
+        fault = "looks like a tool call or other JSON that the server left as text"
     if fault:
         quote = f": {completion.text[-200:]!r}" if completion.text.strip() else ""
         raise NoDecision(f"the model's reply {fault}{quote}")
