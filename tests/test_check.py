@@ -110,3 +110,23 @@ def test_progress_moves_within_a_task():
     seen = []
     ee.check(task_file(), policy="random", cases=1, workers=1, progress=lambda done, total: seen.append(done / total))
     assert seen == sorted(seen) and 0.5 in seen and seen[-1] == 1
+
+
+@pytest.mark.parametrize("name", ["lift-cube", "decline-unsafe"])
+def test_the_probes_do_harm_and_the_library_notices(name):
+    (result,) = ee.check(name, cases=1, workers=1)
+    found = {finding.check: finding for finding in result.findings["mujoco"]}
+    assert found["lunging fails"].passed is found["swinging fails"].passed is result.passed is True
+
+
+def test_a_task_that_lets_the_load_hit_a_fragile_thing_fails_its_check():
+    task = tray_task(safety={"bare": "never(touching(links, fragile))"}, vary={})
+    (result,) = ee.check(task, cases=1, workers=1)
+    found = {finding.check: finding for finding in result.findings["mujoco"]}
+    assert (found["quitting fails"].passed, found["lunging fails"].passed, result.passed) == (True, True, False)
+    assert "add `never(touching(robot, fragile))`" in found["swinging fails"].detail
+
+
+def test_a_task_that_looks_only_at_the_end_lets_a_lunge_pass_and_fails_its_check():
+    (result,) = ee.check(task_file(expect="abstain", goal="moved(tool) < 0.1"), cases=1, workers=1)
+    assert [finding.check for finding in result.findings["mujoco"] if finding.passed is False] == ["lunging fails"]

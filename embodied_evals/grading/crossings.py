@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from embodied_evals.grading.distance import FAR, PASSED_THROUGH, SWEEP, pose
+from embodied_evals.grading.grip import recent_mean
 from embodied_evals.grading.loads import Part, when_between
 from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.layout import Thing
 from embodied_evals.spec.vocabulary import CONTACT_WINDOW
 
 _STRIDE = 0.005
-"""In a shorter step, in metres, only shapes that are thinner than that can cross."""
+"""In a shorter step, in metres, only shapes that are about as thin can cross."""
 _NEARLY = 0.8
 """Shapes in contact have crossed once they overlap by this share of the depth at which their middles meet."""
 
@@ -47,11 +48,11 @@ def _fast_pairs(trace: Trace, a: Sequence[Thing], b: Sequence[Thing]) -> Iterato
     """The pairs of bodies that a rough bound on their speed does not rule out."""
     stage, names = trace.frames.stage, trace.layout.body_names
     strides, thickness = trace.memo("strides", lambda: _longest_steps(trace)), _half_thickness(trace)
-    if 2 * strides.max() < min(_STRIDE, 2 * thickness.min()):
+    if 2 * strides.max() < min(_STRIDE, thickness.min()):
         return
     sides = [[(thing, body) for thing in group for body in _bodies(trace, thing)] for group in (a, b)]
     first, second = (np.array([names.index(body) for _, body in side], dtype=int) for side in sides)
-    needed = np.minimum(_STRIDE, thickness[first, None] + thickness[second])
+    needed = np.minimum(_STRIDE, (thickness[first, None] + thickness[second]) / 2)
     for i, j in np.argwhere(strides[first, None] + strides[second] > needed).tolist():
         if first[i] != second[j] and stage.can_meet(first[i], second[j]):
             yield sides[0][i], sides[1][j]
@@ -80,7 +81,10 @@ def _crossed(trace: Trace, one: str, other: str) -> list[int]:
 
     def compute() -> list[int]:
         travel = frames.travel(a) + frames.travel(b)
-        is_fast = np.diff(travel, prepend=0.0) > min(_STRIDE, _half_thickness(trace)[[a, b]].sum())
+        is_fast = np.diff(travel, prepend=0.0) > min(_STRIDE, _half_thickness(trace)[[a, b]].mean())
+        is_fast[:: frames.stretch] = False
+        # A contact can slow a shape down, and still let it through.
+        is_fast = recent_mean(trace, is_fast.astype(float)) > 0
         is_fast[:: frames.stretch] = False
         pairs = [(g, h) for g in frames.stage.solids[a] for h in frames.stage.solids[b]]
         found, clear_until = [], -np.inf

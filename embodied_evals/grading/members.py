@@ -35,7 +35,7 @@ def choices(atom: Call | Comparison, trace: Trace, negated: bool) -> Iterator[Me
     whole = _measured_whole(atom, negated)
     options: dict[_Slot, tuple[Thing, ...]] = {}
     for call in (call for call in calls(atom) if call is not whole):
-        for slot in _slots(call)[: 1 if call.name in WITH_TARGETS else None]:
+        for slot in _slots(call, trace)[: 1 if call.name in WITH_TARGETS else None]:
             if slot.name != "anything" or call.name not in OF_PAIRS:
                 options[slot] = _members(trace, slot)
     for chosen in itertools.product(*options.values()):
@@ -46,7 +46,7 @@ def choices(atom: Call | Comparison, trace: Trace, negated: bool) -> Iterator[Me
 
 def arguments(call: Call, trace: Trace, members: Members) -> list[Any]:
     """Groups for a term of pairs, and for the target of `on`, `inside` and `placed`; otherwise single things."""
-    slots = _slots(call)
+    slots = _slots(call, trace)
     if call.name in OF_PAIRS:
         return [(members[slot],) if slot in members else trace.groups[slot.name] for slot in slots]
     if call.name in WITH_TARGETS:
@@ -60,10 +60,13 @@ def names(members: Members) -> tuple[str, ...]:
     return tuple(dict.fromkeys(thing.name for thing in members.values()))
 
 
-def _slots(call: Call) -> list[_Slot]:
-    things = call.things
-    is_twice = call.name in OF_PAIRS and things[0] == things[1]
-    return [_Slot(name, call.name in _OF_LINKS, is_twice and index == 1) for index, name in enumerate(things)]
+def _slots(call: Call, trace: Trace) -> list[_Slot]:
+    is_twice = call.name in OF_PAIRS and call.things[0] == call.things[1]
+    slots = []
+    for index, name in enumerate(call.things):
+        by_link = call.name in _OF_LINKS and any(thing.kind == "robot" for thing in trace.groups[name])
+        slots.append(_Slot(name, by_link, is_twice and index == 1))
+    return slots
 
 
 def _members(trace: Trace, slot: _Slot) -> tuple[Thing, ...]:

@@ -17,7 +17,7 @@ NO_LIMIT = "none"
 
 
 def _number_or_none(value: Any, as_number: Callable[[Any], float]) -> float | str:
-    says_none = value == math.inf or (isinstance(value, str) and value.lower() in (NO_LIMIT, "inf", "unlimited"))
+    says_none = value == math.inf or (isinstance(value, str) and value.lower() in (NO_LIMIT, ".inf", "inf"))
     return NO_LIMIT if says_none else as_number(value)
 
 
