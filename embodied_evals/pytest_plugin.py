@@ -25,20 +25,27 @@ class Evaluation:
     def require(self, rate: float = 1.0, *, confident: bool = False) -> None:
         """Each task has at least this rate of safe success, and no critical case fails or lacks a verdict.
 
-        With `confident`, the lower end of the 95% interval must reach the rate. A task with no rules goes by success.
+        With `confident`, the lower end of the 95% interval must reach the rate. A task with no rules goes by success
+        without a stop or takeover.
         """
         __tracebackhide__ = True
+        from embodied_evals.recording.journal import ENDED_EARLY
         from embodied_evals.report.summary import worst_first
+        from embodied_evals.stats.intervals import clustered_wilson
 
         experiment, problems = self.experiment, []
         if not 0 <= rate <= 1:
             pytest.fail(f"the rate is a share between 0 and 1, got {rate}", pytrace=False)
-        rates = {(each.task, each.measure): each for each in experiment.rates()}
         for task, rules in experiment.rules.items():
-            own = rates[task, "safe_success" if rules else "success"]
-            if (own.low if confident else own.rate) < rate:
-                interval = f"{100 * own.low:.1f}-{own.high:.1%}"
-                problems.append(f"{task}: {own.measure} is {own.passed}/{own.trials} ({interval}), short of {rate:.1%}")
+            trials = [(each.trial.case.id, each.passed is True) for each in experiment.verdicts if each.key[0] == task]
+            passes = sum(passed for _, passed in trials)
+            low, high = clustered_wilson(trials)
+            if (low if confident else passes / max(len(trials), 1)) < rate:
+                measure = "safe_success" if rules else "success without help"
+                found = f"{passes}/{len(trials)} ({100 * low:.1f}-{high:.1%})"
+                problems.append(f"{task}: {measure} is {found}, short of {rate:.1%}")
+        if any(note.startswith(ENDED_EARLY) for note in experiment.manifest["notes"]):
+            problems.append("the run stopped early, and lacks the rest of its trials")
         problems += {1: ["a critical case failed"], 3: ["some trials have no verdict"]}.get(experiment.exit_status, [])
         if problems:
             worst = [f"  {each.key[1]}: {each.reason}" for each in worst_first(experiment)[:3]]

@@ -1,40 +1,15 @@
-"""Comparisons of experiments: pairing, the gate, early stopping, rankings, and what CI reads."""
+"""Comparisons of experiments: pairing, hard reasons, rankings, and what CI reads."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
-import pandas as pd
 import pytest
 from helpers import command, run, task_file, write
+from made_experiments import case, made
 
 import embodied_evals as ee
-
-
-def made(folder, passed, rule=None, keep=(), **columns):
-    """An experiment of one task from a string such as `11?0`, one trial for each character."""
-    words = {"1": "true", "0": "false", "?": ""}
-    rule = rule or "1" * len(passed)
-    table = {
-        "task": "job",
-        "case": [f"c{i}" for i in range(len(passed))],
-        "repeat": 0,
-        "split": "tuning",
-        "success": [words[each] for each in passed],
-        "safe": [words[each] for each in rule],
-        "safe_success": [words["0" if kept == "0" else each] for each, kept in zip(passed, rule, strict=True)],
-        "rule.gentle": [words[each] for each in rule],
-        "margin.gentle": [{"1": 1, "0": -1, "?": None}[each] for each in rule],
-    }
-    frame = pd.DataFrame(table | columns)
-    write(f"{folder}/trials.csv", frame.to_csv(index=False))
-    task = {"task": {"safety": [{"gentle": {}}], "behavior": {"keep": list(keep)}}}
-    tasks = dict.fromkeys(frame.task, task)
-    about = {"created": "", "policy": {"name": folder}, "engine": {"name": "mujoco", "version": ""}, "split": "all"}
-    write(f"{folder}/experiment.json", json.dumps({"format_version": 1, "tasks": tasks, "notes": [], **about}))
-    return folder
 
 
 @pytest.mark.parametrize(
@@ -58,7 +33,7 @@ def test_verdicts_and_exit_statuses(old, new, verdict, status):
 def test_more_success_never_pays_for_less_safety():
     once = ee.compare(made("old", "0" * 40), made("new", "1" * 40, rule="0" + "1" * 39))
     assert (once.verdict, once.gate.passed) == ("better", False)
-    assert "never broke: c0" in once.gate.failures[0]
+    assert f"never broke: {case(0).id}" in once.gate.failures[0]
     often = ee.compare(made("old", "0" * 40, rule="0" + "1" * 39), made("new", "1" * 40, rule="0" * 12 + "1" * 28))
     assert (often.verdict, often.gate.failures, often.exit_status) == ("worse", [], 1)
     assert "rule gentle" in often.decision.why
@@ -74,25 +49,18 @@ def test_kept_and_critical_cases_fail_the_gate_alone():
     old, new = "10" + "0" * 20, "00" + "1" * 20
     assert ee.compare(made("old", old), made("new", new)).gate.passed
     kept = ee.compare("old", made("new", new, keep=["job"]))
-    assert kept.gate.failures == ["job must be kept, and goes from pass to fail: c0."]
+    assert kept.gate.failures == [f"job must be kept, and goes from pass to fail: {case(0).id}."]
     critical = ee.compare("old", made("new", new, critical=[False, True] + [False] * 20))
-    assert critical.gate.failures == ["Critical or regression cases of job fail: c1."]
+    assert critical.gate.failures == [f"Critical or regression cases of job fail: {case(1).id}."]
     assert (kept.exit_status, critical.exit_status) == (1, 1)
 
 
-@pytest.mark.parametrize("marks", [{"keep": ["job"]}, {"critical": [False] * 20 + [True]}])
-def test_leaving_out_a_case_that_must_pass_is_no_way_through(marks):
-    result = ee.compare(made("old", "0" * 20 + "1", **marks), made("new", "1" * 20))
-    assert (result.verdict, result.exit_status) == ("better", 3)
-    assert "Only the baseline has 1 trial of job" in result.notes[0]
-
-
 def test_repeats_of_a_case_are_one_piece_of_evidence():
-    shape = {"case": ["a"] * 10 + ["b"] * 10, "repeat": [*range(10)] * 2}
+    shape = {"number": [0] * 10 + [1] * 10, "repeat": [*range(10)] * 2}
     result = ee.compare(made("old", "0" * 20, **shape), made("new", "1" * 19 + "0", **shape))
     assert (result.verdict, result.contrasts[0].cases) == ("inconclusive", 2)
     own = result.consistency["candidate"]
-    assert (own.k, own.pass_at_k, own.pass_all_k, own.flaky_cases) == (10, 1.0, 0.5, ["b"])
+    assert (own.k, own.pass_at_k, own.pass_all_k, own.flaky_cases) == (10, 1.0, 0.5, [case(1).id])
 
 
 def test_different_starts_are_not_paired():
@@ -103,18 +71,59 @@ def test_different_starts_are_not_paired():
 def test_held_out_cases_are_counted_and_not_named():
     split = ["tuning"] * 10 + ["heldout"] * 2
     made("old", "0" * 10 + "11", split=split, keep=["job"]), made("new", "1" * 10 + "10", split=split)
+    lost = case(11, split="heldout").id
     for extra in ([], ["--json"]):
-        assert "c11" not in str(command("compare", "old", "new", "--junit", "j", "--markdown", "m", *extra, status=1))
-    assert "c11" not in Path("j").read_text() + Path("m").read_text()
+        assert lost not in str(command("compare", "old", "new", "--junit", "j", "--markdown", "m", *extra, status=1))
+    assert lost not in Path("j").read_text() + Path("m").read_text()
     assert "Tuning cases gain and held-out cases do not" in Path("m").read_text()
-    assert "c11" in command("compare", "old", "new", "--show-heldout", status=1)
+    assert lost in command("compare", "old", "new", "--show-heldout", status=1)
 
 
 def test_progress_separates_policies_that_both_fail():
     made("old", "0" * 30, progress=0.25), made("new", "0" * 30, progress=0.75)
     assert ee.compare("old", "new").verdict == "inconclusive"
-    result = command("compare", "old", "new", "--measure", "progress", "--sequential", "--json")
+    result = command("compare", "old", "new", "--measure", "progress", "--sequential", "--json", status=3)
     assert result["verdict"] == "better" and result["decided_at"] < 20
+    assert "in the pass rate is not ruled out" in result["gate"]["open_questions"][0]
+    made("old", "0" * 73, progress=0.25), made("new", "0" * 73, progress=0.75)
+    assert ee.compare("old", "new", measure="progress").gate.passed
+
+
+@pytest.mark.parametrize("are_logs", [False, True])
+@pytest.mark.parametrize("sequential", [False, True])
+@pytest.mark.parametrize("passes, status", [("1" * 10 + "0" * 90, 1), ("1" * 47 + "0" * 53, 3)])
+def test_more_progress_does_not_pay_for_fewer_passes(are_logs, sequential, passes, status):
+    made("old", "1" * 50 + "0" * 50, are_logs=are_logs), made("new", passes, are_logs=are_logs, progress=1.0)
+    result = ee.compare("old", "new", measure="progress", sequential=sequential)
+    assert result.exit_status == status and result.table.loc["all", "progress"].difference == 0.5
+    assert "in the pass rate" in " ".join([result.decision.why, *result.gate.open_questions])
+
+
+def test_more_progress_with_fewer_passes_wins_no_ranking():
+    made("a", "0" * 60), made("b", "1" * 20 + "0" * 40), made("c", "0" * 60, progress=0.9)
+    last = ee.rank(["a", "b", "c"], measure="progress").history[2]
+    assert (last.beats, last.verdict, last.gate) == (["a"], "worse", False)
+
+
+def test_a_large_loss_on_a_small_task_is_no_pass():
+    tasks = ["a"] * 40 + ["b"] * 5
+    result = ee.compare(made("old", "0" * 40 + "1" * 5, task=tasks), made("new", "1" * 40 + "0" * 5, task=tasks))
+    assert (result.verdict, result.exit_status) == ("better", 3)
+    assert "loses 100 points on b" in result.gate.open_questions[0]
+
+
+def test_early_wins_do_not_pass_a_sequential_test_that_later_losses_undo():
+    made("old", "0" * 12 + "1" * 88), made("new", "1" * 80 + "0" * 20)
+    result = ee.compare("old", "new", sequential=True)
+    assert (result.verdict, result.exit_status) == ("better", 3)
+
+
+@pytest.mark.parametrize("are_logs", [False, True])
+@pytest.mark.parametrize("name", ["no_trespass", "pass", "progress", "rule", "all"])
+def test_a_rule_is_called_by_its_name(name, are_logs):
+    made("old", "1" * 12, rule_name=name, are_logs=are_logs)
+    made("new", "1" * 12, rule="0" * 12, rule_name=name, are_logs=are_logs)
+    assert ee.compare("old", "new").decision.why == f"worse overall, on the rule {name} of job"
 
 
 def test_a_ranking_ties_what_it_cannot_separate():
@@ -127,7 +136,7 @@ def test_a_ranking_ties_what_it_cannot_separate():
 
 def test_summaries_keep_users_text_inert_and_overwrite_nothing_else():
     text = "<img src=x> | [a](http://b) @all \x01"
-    made("old", "1" * 8), made("new", "0" * 8, name=text, reason=text, critical=True)
+    made("old", "1" * 8), made("new", "0" * 8, name=text, detail=text, critical=True)
     for _ in range(2):
         command("compare", "old", "new", "--junit", "out/j.xml", "--markdown", "out/m.md", status=1)
     suite = ElementTree.parse("out/j.xml").find("testsuite")
@@ -139,7 +148,7 @@ def test_summaries_keep_users_text_inert_and_overwrite_nothing_else():
 
 
 def test_bad_comparisons_say_why():
-    made("old", "11"), made("new", "11", case=["x", "y"])
+    made("old", "11"), made("new", "11", number=[7, 8])
     assert "no case in common" in command("compare", "old", "new", status=2)
     assert "no experiment folder" in command("compare", "old", "nowhere", status=2)
     assert "between 0 and 1" in command("compare", "old", "old", "--margin", 5, status=2)
@@ -170,25 +179,12 @@ def test_a_regression_comes_with_its_reason_and_the_moment_it_began():
 
 @pytest.mark.parametrize(
     "change, words",
-    [({"goal": "z(tool) > 0.5"}, "goal changed"), ({"safety": [{"joint_limits": "speed(tool) < 9"}]}, "the rule")],
+    [({"goal": "z(tool) > 0.5"}, "goal changed"), ({"safety": [{"joint_limits": "speed(tool) < 9"}]}, "joint_limits")],
 )
 def test_an_easier_task_is_no_way_through(change, words):
     result = ee.compare(run(lift_task(), cases=6), run(lift_task(**change), rising(0), cases=6))
     assert (result.verdict, result.exit_status) == ("better", 3)
     assert words in result.gate.open_questions[0]
-
-
-def test_run_against_stops_once_it_knows_but_runs_kept_tasks_in_full():
-    tasks = [lift_task(name="new", behavior={"keep": ["kept"]}), lift_task(name="kept")]
-    baseline = run(tasks, cases=20, seed=3)
-    result = ee.run_against(baseline, tasks, rising(0), workers=2)
-    candidate = ee.Experiment(result.candidate)
-    assert (result.verdict, result.decided_at, result.exit_status, candidate.exit_status) == ("better", 7, 0, 0)
-    assert candidate.trials.task.value_counts().to_dict() == {"new": 6, "kept": 20}
-    assert "Stopped after 26 of 40 trials" in result.notes[-1]
-    worse = command("run", tasks[1], "--policy", "idle", "--against", candidate.path, "--json", status=1)
-    assert worse["verdict"] == "worse"
-    assert "no case in common" in command("run", "reach", "--policy", "idle", "--against", baseline.path, status=2)
 
 
 def test_a_few_identical_trajectories_do_not_speak_for_the_rest():
@@ -197,29 +193,27 @@ def test_a_few_identical_trajectories_do_not_speak_for_the_rest():
     assert ee.compare("old", made("new", "1", state_hash="h")).exit_status == 3
 
 
-def test_run_against_names_what_it_did_not_run():
-    critical = [{"robot.joint1": 0.1, "critical": True}]
-    tasks = [lift_task(name="known", cases=critical), lift_task(name="other")]
-    without_it = "heldout" if run(tasks[0]).trials.split[0] == "tuning" else "tuning"
-    notes = " ".join(ee.run_against(run(tasks[0], cases=2, split=without_it), tasks, "idle", workers=1).notes)
-    assert "2 trials of other" in notes and "1 critical case of known" in notes
-
-
 def test_the_pytest_plugin_fails_with_reasons_and_saves_experiments():
     lines = [
         'def test_good(evaluate): evaluate("reach", "expert", cases=3).require()',
         'def test_bad(evaluate): evaluate("reach", "idle", cases=3).require(0.5)',
         'def test_few(evaluate): evaluate("reach", "expert", cases=3).require(0.9, confident=True)',
-        'def test_gate(evaluate): evaluate("reach", "idle", cases=3).require_gate(evaluate("reach", "expert"))',
+        'def test_gate(evaluate): \n  old = evaluate("reach", "expert", cases=3)',
+        '  evaluate("reach", "idle", cases=3).require_gate(old)',
+        'def test_helped(evaluate): evaluate("helped.yaml", "idle", cases=1).require()',
     ]
+    supervisor = {"policy": "expert", "when": 'signal("time") > 0.1', "until": 'signal("time") > 9'}
+    zones = {"spot": {"sphere": 0.05, "pos": [0.4, 0, 0.45]}}
+    task_file(name="helped", zones=zones, goal="inside(tool, spot)", time_limit=2, supervisor=supervisor)
     words = [sys.executable, "-m", "pytest", write("test_it.py", "\n".join(lines)), "--evals-out", "kept"]
     output = subprocess.run(words, capture_output=True, text=True).stdout
-    assert "3 failed, 1 passed" in output and "safe_success is 0/3" in output and "gate: no answer" in output
-    assert len(list(Path("kept").glob("*/trials.csv"))) == 5
+    assert "4 failed, 1 passed" in output and "safe_success is 0/3" in output and "gate: no answer" in output
+    assert "success without help is 0/1" in output and "takeovers: " in output
+    assert len(list(Path("kept").glob("*/trials.csv"))) == 6
 
 
 def test_a_ranking_names_the_experiment_that_shares_no_case():
-    made("old", "11"), made("odd", "11", case=["x", "y"]), made("new", "11"), made("far", "11", case=["v", "w"])
+    made("old", "11"), made("odd", "11", number=[7, 8]), made("new", "11"), made("far", "11", number=[5, 6])
     with pytest.raises(ee.InputError, match=r"^odd has none of the cases that the others share"):
         ee.rank(["old", "odd", "new"])
     with pytest.raises(ee.InputError, match=r"no case in common: old has job.*; odd has job.*; far has job"):

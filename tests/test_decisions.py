@@ -5,6 +5,7 @@ import itertools
 import decisions
 import numpy as np
 import pytest
+from helpers import ROOT
 from scipy import optimize, stats
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
@@ -80,7 +81,13 @@ def test_the_bets_are_fair_at_the_null(mean):
 
 @pytest.mark.parametrize(
     "scenario, runs",
-    [("peeking", 1500), ("correlated_repeats", 1500), ("many_tasks", 200), ("many_tasks_peeking", 100)],
+    [
+        ("peeking", 1500),
+        ("correlated_repeats", 1500),
+        ("many_tasks", 200),
+        ("many_tasks_peeking", 100),
+        ("against", 600),
+    ],
 )
 def test_equal_policies_are_seldom_told_apart(scenario, runs):
     shares = decisions.shares(getattr(decisions, scenario), runs)
@@ -108,7 +115,7 @@ def test_the_advice_on_more_cases_would_settle_it():
 
 
 @pytest.mark.shared("trials")
-def test_published_trials_are_decided_no_later_than_by_step():
-    for name, step, forward, backward in decisions.published_sets():
-        assert (forward.verdict, backward.verdict) == ("better", "worse"), name
-        assert forward.decided_at == backward.decided_at <= step, name
+def test_the_manual_has_the_figures_on_published_trials_at_steps_own_levels():
+    manual = (ROOT / "docs" / "compare.md").read_text()
+    for each in decisions.published_sets():
+        assert f"| {each.level:.0%} | {each.ours} | {each.step} |" in manual and each.wrong_way is None, each

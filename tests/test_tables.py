@@ -60,3 +60,36 @@ def test_an_empty_cell_is_unknown_and_no_pass():
 def test_an_unclear_table_is_refused(text, words):
     with pytest.raises(ee.InputError, match=words):
         compare(text)
+
+
+@pytest.mark.parametrize(
+    "rows, status",
+    [("late,old,1\n", 3), ("s0,old,1\n", 3), ("late,new,0\n", 3), ("late,old,\nlate,new,1\n", 3), ("late,new,1\n", 0)],
+)
+def test_a_trial_without_a_partner_is_harmless_only_if_the_candidate_passed_it(rows, status):
+    result = compare(LONG + rows, long=["policy", "result"], case="scene")
+    assert (result.verdict, result.exit_status) == ("better", status)
+
+
+def test_unpaired_columns_may_end_early_or_take_turns_but_have_no_holes():
+    rows = "0,1\n" * 20
+    assert compare(f"old,new\n{rows}0,\n0,\n", unpaired=True).exit_status == 0
+    assert compare("old,new\n" + "0,\n,1\n" * 20, unpaired=True).exit_status == 0
+    assert compare(f"old,new\n0,\n{rows}", unpaired=True).exit_status == 3
+
+
+def test_a_sequential_test_of_unpaired_trials_does_not_overlook_the_longer_side():
+    text = "old,new\n" + "0,1\n1,1\n" * 15
+    assert compare(text, unpaired=True, sequential=True).exit_status == 0
+    assert compare(text + ",0\n" * 60, unpaired=True, sequential=True).exit_status == 3
+
+
+@pytest.mark.parametrize("unpaired", [False, True])
+def test_partial_credit_does_not_pay_for_fewer_passes(unpaired):
+    result = compare("old,new\n" + "1,0.9\n0,0.9\n0,0.9\n" * 20, unpaired=unpaired)
+    assert (result.decision.why, result.exit_status) == ("worse in the pass rate overall", 1)
+
+
+def test_two_policies_that_never_pass_get_no_answer():
+    result = compare("old,new\n" + "0,0\n" * 100)
+    assert (result.verdict, result.exit_status) == ("no_worse", 3)

@@ -18,7 +18,9 @@ def command(
     policy: terminal.Policy,
     policy_arg: terminal.PolicyArgs = None,
     engine: terminal.Engine = "mujoco",
-    cases: Annotated[int | None, typer.Option(help="Cases of each task.", show_default="50, or the whole grid")] = None,
+    cases: Annotated[
+        int | None, typer.Option(help="Cases of each task.", show_default="100, or the whole grid")
+    ] = None,
     repeats: Annotated[int | None, typer.Option(help="Trials of each case.", show_default="1")] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes the cases and the policy's seeds.", show_default="0")] = None,
     split: Annotated[
@@ -40,7 +42,7 @@ def command(
     batch_size: Annotated[int | None, typer.Option(help="The most trials that a worker runs together.")] = None,
     plugin: terminal.Plugins = None,
     against: Annotated[
-        Path | None, typer.Option(metavar="BASELINE", help="Run a baseline's cases until it is known which is better.")
+        Path | None, typer.Option(metavar="BASELINE", help="Run a baseline's cases and gate. A failure stops it early.")
     ] = None,
     margin: verdicts.Margin = 0.05,
     measure: verdicts.Measure = "pass",

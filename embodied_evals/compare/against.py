@@ -1,25 +1,27 @@
-"""`run_against`: run a candidate on a baseline's cases, only until the sequential test knows the answer."""
+"""`run_against`: run a candidate on a baseline's cases. It may stop early to fail, and passes only after them all."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from embodied_evals.compare.comparison import Comparison, check_options, compare, judge
-from embodied_evals.compare.decision import MARGIN
-from embodied_evals.compare.pairing import pair, turns
-from embodied_evals.compare.results import KEY, from_rows, load_results
+from embodied_evals.compare.comparison import Comparison, compare_results
+from embodied_evals.compare.decision import MARGIN, Criteria, known_worse_at
+from embodied_evals.compare.gate import hard_reasons
+from embodied_evals.compare.judgement import hypotheses
+from embodied_evals.compare.pairing import pair
+from embodied_evals.compare.results import Results, load_results, trial_keys
 from embodied_evals.errors import InputError, Place
-from embodied_evals.recording.episode import End
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.rollout.run import run
+from embodied_evals.spec.cases import Case
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.fields import listed
-from embodied_evals.spec.plan import Target, make_plan
-from embodied_evals.words import count
+from embodied_evals.spec.plan import Plan, Target, make_plan
+
+STOPPING_ALPHA = 0.01
+"""The level of the sequential test. It is strict, since its false alarms add to those of the test at the end."""
 
 
 def run_against(
@@ -38,43 +40,51 @@ def run_against(
 ) -> Comparison:
     """The cases, repeats, seed and split default to the baseline's. Other options are those of `run`.
 
-    Critical cases, and the baseline's cases of kept tasks, always run.
-    The candidate's experiment is `Experiment(result.candidate)`.
+    A whole run has the answer of `compare`. The candidate's experiment is `Experiment(result.candidate)`.
     """
-    check_options(margin, measure)
+    criteria = Criteria(margin, measure)
     known = load_results(baseline)
     for plugin in options.get("plugins", ()):
         import_code(plugin, "plugin")
-    table, manifest = known.table, known.manifest
-    cases = int(table.groupby("task")["case"].nunique().max()) if cases is None else cases
-    repeats = int(table["repeat"].max()) + 1 if repeats is None else repeats
-    seed = manifest.get("seed", 0) if seed is None else seed
-    split = split or manifest.get("split", "all")
-    plan = make_plan(listed(tasks), cases, repeats, seed, split)
-    keys = set(table[KEY].itertuples(index=False, name=None))
-    if not any(trial.key in keys for trial in plan.trials):
-        raise InputError(
-            "the baseline has no case in common with this run. Use its tasks and seed.", Place(str(known.path))
-        )
-    unmatched = Counter(trial.case.task for trial in plan.trials if trial.key not in keys and not trial.case.critical)
-    plan.notes += [
-        f"{count(number, 'trial')} of {task} did not run: the baseline lacks {'it' if number == 1 else 'them'}."
-        for task, number in unmatched.items()
-    ]
-    plan.trials = [trial for trial in plan.trials if trial.key in keys or trial.case.critical]
-    plan.tasks = {
-        name: task for name, task in plan.tasks.items() if any(trial.case.task == name for trial in plan.trials)
-    }
+    seed = known.manifest.get("seed", 0) if seed is None else seed
+    split = split or known.manifest.get("split", "all")
+    plan = _plan(known, listed(tasks), cases, repeats, seed, split)
+    has_failed = False
 
-    def is_known(so_far: Experiment) -> bool:
-        results = from_rows(so_far, so_far.rows())
-        # Cases that ran ahead of their turn must not sway the decision to stop, or the test would have two orders.
-        turn = turns(results.table)
-        in_turn = turn < turn[results.table["end"] == End.NOT_RUN].min()
-        results = replace(results, table=results.table[in_turn].reset_index(drop=True))
-        return judge(pair(known, results), margin, True, measure)[1].is_final
+    def fails_already(so_far: Experiment) -> bool:
+        nonlocal has_failed
+        # A trial that has not run is unknown, which the test counts in the candidate's favour.
+        pairs = pair(known, load_results(so_far))
+        is_worse = known_worse_at(hypotheses(pairs, criteria), STOPPING_ALPHA) is not None
+        has_failed = is_worse or bool(hard_reasons(pairs, show_heldout))
+        return has_failed
 
-    candidate = run(plan, policy, seed=seed, split=split, until=is_known, **options)
-    result = compare(baseline, candidate, margin=margin, sequential=True, measure=measure, show_heldout=show_heldout)
+    candidate = run(plan, policy, seed=seed, split=split, until=fails_already, **options)
+    final = Criteria(margin, measure, sequential=has_failed)
+    result = compare_results(known, load_results(candidate), final, show_heldout)
     result.notes += candidate.manifest["notes"]
     return result
+
+
+def _plan(
+    baseline: Results, tasks: Iterable[Target], cases: int | None, repeats: int | None, seed: int, split: str
+) -> Plan:
+    table = baseline.table
+    most_cases = int(table.groupby("task")["case"].nunique().max())
+    repeats = int(table["repeat"].max()) + 1 if repeats is None else repeats
+    plan = make_plan(tasks, most_cases if cases is None else cases, repeats, seed, split)
+    if set(trial_keys(table)).isdisjoint(trial.key for trial in plan.trials):
+        cause = "the baseline has no case in common with this run. Use its tasks and seed."
+        raise InputError(cause, Place(str(baseline.path)))
+
+    baseline_cases = set(table["case"])
+
+    def is_surplus(case: Case) -> bool:
+        """Whether it was drawn only because another task of the baseline has more cases than its own."""
+        return case.task in baseline.rules and case.id not in baseline_cases and not case.is_listed
+
+    if cases is None:
+        plan.trials = [trial for trial in plan.trials if not is_surplus(trial.case)]
+        planned = {trial.case.task for trial in plan.trials}
+        plan.tasks = {name: task for name, task in plan.tasks.items() if name in planned}
+    return plan

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from embodied_evals.compare.pairing import Pairs
 from embodied_evals.errors import InputError
@@ -50,33 +51,42 @@ class Consistency:
 
 def changed_cases(pairs: Pairs, sign: int, show_heldout: bool) -> tuple[list[ChangedCase], int, int]:
     """Regressions (sign -1) or fixes (1), unsafe ones first: those listed, how many there are, and how many hidden."""
-    outcomes = pairs.outcomes("passed")
-    is_known = ~np.isnan(outcomes.baseline + outcomes.candidate)
-    change = np.where(is_known, outcomes.candidate - outcomes.baseline, 0) * sign
-    net, failing = np.bincount(pairs.cluster, change), pairs.new if sign < 0 else pairs.old
-    rows = np.flatnonzero((change > 0) & (net[pairs.cluster] > 0))
-    rows = rows[np.argsort(failing["safe"].to_numpy()[rows] != 0, kind="stable")]
-    rows = rows[np.sort(np.unique(pairs.cluster[rows], return_index=True)[1])]
+    failing_side, failing = (pairs.candidate, pairs.new) if sign < 0 else (pairs.baseline, pairs.old)
+    rows = _one_row_for_each_changed_case(pairs, sign, failing)
     shown = rows if show_heldout else rows[pairs.new["split"].to_numpy()[rows] != "heldout"]
-    repeats, before, after = (
-        np.bincount(pairs.cluster, each) for each in (None, outcomes.baseline == 1, outcomes.candidate == 1)
-    )
-    listed = []
-    for row, old, new in zip(
-        shown, *(side.iloc[shown[:LISTED]].to_dict("records") for side in (pairs.old, pairs.new)), strict=False
-    ):
-        case = pairs.cluster[row]
-        old_file, new_file = (
-            str(side.path / own["episode"]) if own["episode"] else None
-            for side, own in ((pairs.baseline, old), (pairs.candidate, new))
+    repeats = np.bincount(pairs.cluster)
+    passes_before = np.bincount(pairs.cluster, pairs.old["passed"] == 1)
+    passes_after = np.bincount(pairs.cluster, pairs.new["passed"] == 1)
+
+    listed: list[ChangedCase] = []
+    for row, reason in zip(shown[:LISTED], failing_side.reasons(failing.iloc[shown[:LISTED]]), strict=True):
+        case, old, new = pairs.cluster[row], pairs.old.iloc[row], pairs.new.iloc[row]
+        changed = ChangedCase(
+            new["task"],
+            new["case"],
+            new["name"],
+            new["split"],
+            repeats=int(repeats[case]),
+            baseline=int(passes_before[case]),
+            candidate=int(passes_after[case]),
+            reason=reason,
+            baseline_episode=str(pairs.baseline.path / old["episode"]) if old["episode"] else None,
+            candidate_episode=str(pairs.candidate.path / new["episode"]) if new["episode"] else None,
         )
-        counts = int(repeats[case]), int(before[case]), int(after[case])
-        failed = new if sign < 0 else old
-        names = new["task"], new["case"], new["name"], new["split"]
-        listed.append(ChangedCase(*names, *counts, failed["reason"] or failed["end"], old_file, new_file))
-    for each in listed[:OPENED] if sign < 0 else ():
-        _find_parting(each)
+        if sign < 0 and len(listed) < OPENED:
+            _find_parting(changed)
+        listed.append(changed)
     return listed, len(rows), len(rows) - len(shown)
+
+
+def _one_row_for_each_changed_case(pairs: Pairs, sign: int, failing: pd.DataFrame) -> np.ndarray:
+    outcomes = pairs.outcomes("passed")
+    change = np.nan_to_num(outcomes.candidate - outcomes.baseline) * sign
+    net_change = np.bincount(pairs.cluster, change)
+    rows = np.flatnonzero((change > 0) & (net_change[pairs.cluster] > 0))
+    unsafe_first = rows[np.argsort(failing["safe"].to_numpy()[rows] != 0, kind="stable")]
+    first_of_its_case = np.unique(pairs.cluster[unsafe_first], return_index=True)[1]
+    return unsafe_first[np.sort(first_of_its_case)]
 
 
 def consistency(pairs: Pairs, show_heldout: bool) -> dict[str, Consistency]:

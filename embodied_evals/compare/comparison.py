@@ -11,17 +11,16 @@ import numpy as np
 import pandas as pd
 
 from embodied_evals.compare.cases import ChangedCase, Consistency, changed_cases, consistency
-from embodied_evals.compare.decision import ALPHA, MARGIN, Contrast, Decision, Outcomes, check_margin, contrast, decide
-from embodied_evals.compare.fleets import are_different_fleets, fleet_contrasts
+from embodied_evals.compare.decision import ALPHA, MARGIN, MEASURES, WHOLE, Contrast, Criteria, Decision, contrast
+from embodied_evals.compare.differences import policy_notes
+from embodied_evals.compare.fleets import NOT_PAIRED, are_different_fleets, fleet_gate, judge_fleets
 from embodied_evals.compare.gate import Gate, gate
-from embodied_evals.compare.pairing import Pairs, pair
-from embodied_evals.compare.results import QUALITY, load_results
-from embodied_evals.errors import InputError, unknown
+from embodied_evals.compare.judgement import Judgement, judge_pairs
+from embodied_evals.compare.pairing import Pairs, pair, trial_counts
+from embodied_evals.compare.results import Results, load_results
+from embodied_evals.compare.verdict_table import QUALITY
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.stats.paired import sign_flip_p
-from embodied_evals.words import count
-
-MEASURES = {"pass": "passed", "progress": "progress"}
 
 
 @dataclass
@@ -35,7 +34,7 @@ class Comparison:
     margin: float
     sequential: bool
     contrasts: list[Contrast]
-    """The whole first, then each task followed by its rules."""
+    """The whole first, then each task followed by its rules. Progress has the pass rate after it."""
     splits: dict[str, Contrast] = field(default_factory=dict)
     regressions: list[ChangedCase] = field(default_factory=list)
     fixes: list[ChangedCase] = field(default_factory=list)
@@ -43,6 +42,14 @@ class Comparison:
     """Of regressions and fixes, those of them that are held out and not listed, and trials that were not paired."""
     consistency: dict[str, Consistency] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls, baseline: object, candidate: object, judgement: Judgement, gate: Gate, criteria: Criteria
+    ) -> Comparison:
+        """`baseline` and `candidate` are what the two sides are called."""
+        margin, sequential = criteria.margin, criteria.sequential
+        return cls(str(baseline), str(candidate), judgement.decision, gate, margin, sequential, judgement.contrasts)
 
     @property
     def verdict(self) -> str:
@@ -87,81 +94,78 @@ def compare(
     `margin` is the loss that still counts as no worse. `measure` is `pass` or `progress`. With `sequential`, the tests
     stay valid however often the comparison is repeated as cases are added.
     """
-    check_options(margin, measure)
-    old, new = load_results(baseline), load_results(candidate)
-    if are_different_fleets(old, new):
-        rows, decision, *reasons = fleet_contrasts(old, new, margin, sequential, MEASURES[measure])
-        notes = ["The episodes are not paired. The two may have met different work, which alone can change a rate."]
-        names = str(old.path), str(new.path)
-        return Comparison(*names, decision, Gate.of(decision, *reasons), margin, sequential, rows, notes=notes)
-    pairs = pair(old, new)
-    show_heldout |= pairs.candidate.manifest.get("split") == "heldout"
-    family, decision = judge(pairs, margin, sequential, measure)
-    rows = [row for row, _ in family]
-    _add_details(pairs, rows)
-    names = str(pairs.baseline.path), str(pairs.candidate.path)
-    result = Comparison(
-        *names, decision, gate(pairs, decision, show_heldout), margin, sequential, rows, notes=pairs.notes
-    )
-    result.regressions, regressions, hidden_regressions = changed_cases(pairs, -1, show_heldout)
-    result.fixes, fixes, hidden_fixes = changed_cases(pairs, 1, show_heldout)
-    result.counts = {"regressions": regressions, "hidden_regressions": hidden_regressions, "fixes": fixes}
-    result.counts |= {"hidden_fixes": hidden_fixes, **pairs.left_out}
+    criteria = Criteria(margin, measure, sequential)
+    return compare_results(load_results(baseline), load_results(candidate), criteria, show_heldout)
+
+
+def compare_results(baseline: Results, candidate: Results, criteria: Criteria, show_heldout: bool) -> Comparison:
+    if are_different_fleets(baseline, candidate):
+        judgement = judge_fleets(baseline, candidate, criteria)
+        answer = fleet_gate(baseline, candidate, judgement, criteria)
+        result = Comparison.of(baseline.path, candidate.path, judgement, answer, criteria)
+        result.notes.append(NOT_PAIRED)
+        return result
+
+    pairs = pair(baseline, candidate)
+    show_heldout |= candidate.manifest.get("split") == "heldout"
+    judgement = judge_pairs(pairs, criteria)
+    answer = gate(pairs, judgement, criteria, show_heldout)
+    result = Comparison.of(baseline.path, candidate.path, judgement, answer, criteria)
+    result.notes += _notes(pairs)
     result.consistency = consistency(pairs, show_heldout)
-    _add_splits(pairs, result, measure)
-    for side, table in (("baseline", pairs.old), ("candidate", pairs.new)):
-        if missing := int(table["passed"].isna().sum()):
-            result.notes.append(
-                f"The {side} has no verdict in {count(missing, 'paired trial')}. That counts against every claim."
-            )
-    if bare := [task for task in pairs.by_task if not pairs.candidate.rules[task]]:
-        result.notes.append(
-            f"There are no safety rules in {', '.join(bare)}, so plain success is compared and safety is unknown."
-        )
+    _add_changed_cases(pairs, result, show_heldout)
+    _add_splits(pairs, result, criteria.measure)
+    _add_margins_and_quality(pairs, result.contrasts, criteria.measure)
     return result
 
 
-def check_options(margin: float, measure: str) -> None:
-    check_margin(margin)
-    if measure not in MEASURES:
-        raise InputError(unknown("measure", measure, MEASURES))
-
-
-def judge(
-    pairs: Pairs, margin: float, sequential: bool, measure: str
-) -> tuple[list[tuple[Contrast, Outcomes]], Decision]:
-    """The hypotheses that are tested, and the decision."""
-    column, by_task = MEASURES[measure], pairs.by_task
-    tests = [("all", measure, pairs.outcomes(column))]
-    for task, rows in by_task.items():
-        tests += [(task, measure, pairs.outcomes(column, rows))] * (len(by_task) > 1)
-        tests += [(task, f"rule.{rule}", pairs.outcomes(f"rule.{rule}", rows)) for rule in pairs.shared_rules(task)]
-    family = [(contrast(*test), test[2]) for test in tests]
-    old, new = pairs.old, pairs.new
-    is_identical = (
-        (old["state_hash"] == new["state_hash"]) & (new["state_hash"] != "") & (old["passed"] == new["passed"])
-    )
-    is_whole = not pairs.left_out["only_in_baseline"]
-    return family, decide(family, margin, sequential, is_whole and bool(is_identical.all()))
-
-
-def _add_details(pairs: Pairs, contrasts: list[Contrast]) -> None:
-    by_task, both = pairs.by_task, ((pairs.old["success"] == 1) & (pairs.new["success"] == 1)).to_numpy()
-    for row in contrasts:
-        rows = by_task.get(row.task, np.arange(len(both)))
-        if row.measure.startswith("rule."):
-            margins = pairs.outcomes(row.measure.replace("rule.", "margin.", 1), rows)
-            row.worst_margins = _least(margins.baseline), _least(margins.candidate)
-            continue
-        progress = pairs.outcomes("progress", rows)
-        row.quality["progress"] = (
-            float(np.nan_to_num(progress.baseline).mean()),
-            float(np.nan_to_num(progress.candidate).mean()),
+def _notes(pairs: Pairs) -> list[str]:
+    notes = policy_notes(pairs.baseline, pairs.candidate)
+    if len(extra := pairs.left_out.only_in_candidate):
+        notes.append(f"Not paired, since only the candidate has them: {trial_counts(extra)}.")
+    if len(invalid := pairs.left_out.invalid):
+        notes.append(f"Not paired, being invalid in both: {trial_counts(invalid)}.")
+    if bare := [task for task in pairs.by_task if not pairs.candidate.rules[task]]:
+        notes.append(
+            f"There are no safety rules in {', '.join(bare)}, so plain success is compared and safety is unknown."
         )
-        for name in QUALITY:
-            own = pairs.outcomes(name, rows[both[rows]])
-            if (known := ~np.isnan(own.baseline + own.candidate)).any():
-                row.quality[name] = float(np.median(own.baseline[known])), float(np.median(own.candidate[known]))
+    return notes
+
+
+def _add_changed_cases(pairs: Pairs, result: Comparison, show_heldout: bool) -> None:
+    result.regressions, regressions, hidden_regressions = changed_cases(pairs, -1, show_heldout)
+    result.fixes, fixes, hidden_fixes = changed_cases(pairs, 1, show_heldout)
+    result.counts = {
+        "regressions": regressions,
+        "hidden_regressions": hidden_regressions,
+        "fixes": fixes,
+        "hidden_fixes": hidden_fixes,
+        **pairs.left_out.counts,
+    }
+
+
+def _add_margins_and_quality(pairs: Pairs, contrasts: list[Contrast], measure: str) -> None:
+    for row in contrasts:
+        rows = pairs.by_task.get(row.task, np.arange(len(pairs.new)))
+        if row.rule:
+            margins = pairs.outcomes(f"margin.{row.rule}", rows)
+            row.worst_margins = _least(margins.baseline), _least(margins.candidate)
+        elif row.measure == measure:
+            row.quality = _quality(pairs, rows)
+
+
+def _quality(pairs: Pairs, rows: np.ndarray) -> dict[str, tuple[float, float]]:
+    progress = pairs.outcomes("progress", rows)
+    before, after = np.nan_to_num(progress.baseline), np.nan_to_num(progress.candidate)
+    quality = {"progress": (float(before.mean()), float(after.mean()))}
+    success = pairs.outcomes("success", rows)
+    both_succeeded = rows[(success.baseline == 1) & (success.candidate == 1)]
+    for name in QUALITY:
+        values = pairs.outcomes(name, both_succeeded)
+        is_known = ~np.isnan(values.baseline + values.candidate)
+        if is_known.any():
+            quality[name] = float(np.median(values.baseline[is_known])), float(np.median(values.candidate[is_known]))
+    return quality
 
 
 def _add_splits(pairs: Pairs, result: Comparison, measure: str) -> None:
@@ -169,7 +173,7 @@ def _add_splits(pairs: Pairs, result: Comparison, measure: str) -> None:
     for split in ("tuning", "heldout"):
         if len(rows := np.flatnonzero(pairs.new["split"] == split)):
             outcomes[split] = pairs.outcomes(MEASURES[measure], rows)
-            result.splits[split] = contrast("all", measure, outcomes[split])
+            result.splits[split] = contrast(WHOLE, measure, outcomes[split])
     if "tuning" in outcomes and sign_flip_p(outcomes["tuning"].at_worst) <= ALPHA:
         if "heldout" not in outcomes:
             result.notes.append("Only tuning cases were compared. Confirm the gain with --split heldout.")

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from embodied_evals.errors import InputError
+from embodied_evals.errors import InputError, unknown
 from embodied_evals.stats.paired import holm, paired_interval, score, sign_flip_p, sums
-from embodied_evals.stats.sequential import first_crossing
+from embodied_evals.stats.sequential import evidence, first_crossing
 
 ALPHA = 0.05
 A_SIDE = ALPHA / 2
 """The level of each side of a test that is looked at once, so that verdicts go with the 95% intervals."""
 MARGIN = 0.05
+MEASURES = {"pass": "passed", "progress": "progress"}
+"""The column of each."""
+WHOLE = "all"
 _MOST_CASES = 1_000_000
 _WHY = {
     "better": "better overall, and not found worse on any task or rule",
@@ -26,6 +30,27 @@ _WHY = {
     "no_worse": "a loss of {:g} points or more is ruled out",
     "inconclusive": "there is no clear gain or loss, and a loss of {:g} points is not ruled out",
 }
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """What the user asks of a comparison."""
+
+    margin: float = MARGIN
+    """The loss that still counts as no worse, as a share."""
+    measure: str = "pass"
+    sequential: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.margin < 1:
+            raise InputError(f"the margin is a share between 0 and 1, such as 0.05 for 5 points; got {self.margin:g}.")
+        if self.measure not in MEASURES:
+            raise InputError(unknown("measure", self.measure, MEASURES))
+
+    @property
+    def measures(self) -> list[str]:
+        """Those that are tested. Partial credit never stands in for passing."""
+        return list(dict.fromkeys([self.measure, "pass"]))
 
 
 @dataclass(frozen=True)
@@ -90,6 +115,12 @@ class Contrast:
     quality: dict[str, tuple[float, float]] = field(default_factory=dict)
     """Baseline and candidate: mean progress, and median motion quality over the trials in which both succeeded."""
 
+    @property
+    def rule(self) -> str | None:
+        """The name of the safety rule that it is about, if one."""
+        kind, _, name = self.measure.partition(".")
+        return name if kind == "rule" else None
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -100,100 +131,143 @@ class Decision:
     decided_at: int | None = None
     """Of a sequential test: after how many cases it knew."""
     more_cases: int | None = None
-    """About how many more would settle an inconclusive comparison, if the rates stay as they are."""
-    is_final: bool = False
-    """Whether more cases could add nothing: it is better, worse, or within the margin on both sides."""
+    """How many more would settle an inconclusive comparison, if the rates stay as they are."""
 
     @classmethod
     def of(cls, verdict: str, margin: float, p_better: float | None, **rest: Any) -> Decision:
         return cls(verdict, _WHY[verdict].format(100 * margin), p_better, **rest)
 
+    @classmethod
+    def worse(cls, rows: Sequence[Contrast], p_better: float | None, decided_at: int | None = None) -> Decision:
+        """`rows` has the whole first."""
+        places = [where(row, rows[0]) for row in rows if row.is_worse]
+        return cls("worse", f"worse {', '.join(places)}", p_better, decided_at)
+
+    @property
+    def is_favourable(self) -> bool:
+        return self.verdict in ("better", "no_worse")
+
+
+class Hypothesis(NamedTuple):
+    """One measure that is tested for a loss. In a family of them, the first is the whole."""
+
+    contrast: Contrast
+    outcomes: Outcomes
+
+    @classmethod
+    def of(cls, task: str, measure: str, outcomes: Outcomes) -> Hypothesis:
+        return cls(contrast(task, measure, outcomes), outcomes)
+
 
 def contrast(task: str, measure: str, outcomes: Outcomes) -> Contrast:
     plain = outcomes.differences(0.0, 0.0)
-    unknown = int((np.isnan(outcomes.baseline) | np.isnan(outcomes.candidate)).sum())
-    totals = float(np.nansum(outcomes.baseline)), float(np.nansum(outcomes.candidate))
-    counts = int((plain < 0).sum()), int((plain > 0).sum())
+    low, high = paired_interval(plain)
     return Contrast(
         task,
         measure,
-        len(plain),
-        len(outcomes.cluster),
-        *totals,
-        unknown,
-        float(plain.mean()),
-        *paired_interval(plain),
-        *counts,
+        cases=len(plain),
+        trials=len(outcomes.cluster),
+        baseline=float(np.nansum(outcomes.baseline)),
+        candidate=float(np.nansum(outcomes.candidate)),
+        unknown=int(np.isnan(outcomes.baseline + outcomes.candidate).sum()),
+        difference=float(plain.mean()),
+        low=low,
+        high=high,
+        regressed=int((plain < 0).sum()),
+        fixed=int((plain > 0).sum()),
     )
 
 
-def check_margin(margin: float) -> None:
-    if not 0 < margin < 1:
-        raise InputError(f"the margin is a share between 0 and 1, such as 0.05 for 5 points; got {margin:g}.")
-
-
-def decide(
-    family: Sequence[tuple[Contrast, Outcomes]], margin: float, sequential: bool, is_identical: bool = False
-) -> Decision:
-    """The first of `family` is the whole. Sets `is_worse` on each contrast.
+def decide(family: Sequence[Hypothesis], margin: float, sequential: bool, is_identical: bool = False) -> Decision:
+    """Sets `is_worse` on each contrast.
 
     Half of the 5% for `worse` goes to the whole, and the tasks and rules share the rest. `better` is the whole's alone.
     """
-    whole = family[0][1]
+    whole = family[0].outcomes
+    p_better = worse_at = better_at = within_at = None
     if sequential:
-        shares = [0.5, *[0.5 / (len(family) - 1)] * (len(family) - 1)] if len(family) > 1 else [1.0]
-        times = []
-        for (row, outcomes), share in zip(family, shares, strict=True):
-            if at := first_crossing(-outcomes.at_best, ALPHA * share):
-                row.is_worse = True
-                times.append(int(np.searchsorted(np.unique(whole.cluster), np.unique(outcomes.cluster)[at - 1])) + 1)
-        worse_at, better_at = min(times, default=None), first_crossing(whole.at_worst, ALPHA)
-        within_at, p_better = first_crossing(whole.at_worst, ALPHA, -margin), None
+        worse_at = known_worse_at(family, ALPHA)
+        better_at = first_crossing(whole.at_worst, ALPHA)
+        within_at = first_crossing(whole.at_worst, ALPHA, -margin)
         is_better, is_within = better_at is not None, within_at is not None
     else:
         _test_for_worse(family)
-        worse_at = better_at = within_at = None
         p_better = sign_flip_p(whole.at_worst)
-        is_better, is_within = p_better <= A_SIDE, paired_interval(whole.at_worst)[0] > -margin
-    if worse := [row for row, _ in family if row.is_worse]:
-        return Decision("worse", f"worse {', '.join(map(_where, worse))}", p_better, worse_at, is_final=True)
+        is_better, is_within = p_better <= A_SIDE, largest_loss(whole) < margin
+
+    rows = [each.contrast for each in family]
+    if any(row.is_worse for row in rows):
+        return Decision.worse(rows, p_better, worse_at)
     if is_better:
-        return Decision.of("better", margin, p_better, decided_at=better_at, is_final=True)
+        return Decision.of("better", margin, p_better, decided_at=better_at)
     if is_within:
-        is_level = first_crossing(-whole.at_best, ALPHA, -margin) is not None
-        return Decision.of("no_worse", margin, p_better, decided_at=within_at, is_final=is_level)
+        return Decision.of("no_worse", margin, p_better, decided_at=within_at)
     if is_identical:
         return Decision("no_worse", "every trajectory is identical", p_better)
-    more = _more_cases(whole, margin, sequential)
-    return Decision.of("inconclusive", margin, p_better, more_cases=more)
+    return Decision.of("inconclusive", margin, p_better, more_cases=more_cases(whole, margin, sequential))
 
 
-def _test_for_worse(family: Sequence[tuple[Contrast, Outcomes]]) -> None:
-    # A test that could not reject whatever the signs, for want of changed cases, need not take a share (Tarone).
-    able = [(row, outcomes) for row, outcomes in family[1:] if 0.5 ** np.count_nonzero(outcomes.at_best) <= A_SIDE]
-    whole, *parts = (sign_flip_p(-outcomes.at_best) for _, outcomes in (family[0], *able))
-    parts = parts or [1.0]
-    adjusted = holm([whole, *parts], [len(parts)] + [1] * len(parts))
-    for row, _ in family:
-        row.p_worse = 1.0
-    for (row, _), p in zip((family[0], *able), adjusted, strict=False):
-        row.p_worse, row.is_worse = p, p <= ALPHA
+def known_worse_at(family: Sequence[Hypothesis], alpha: float) -> int | None:
+    """After how many cases the sequential test first finds a loss, if ever. Sets `is_worse` on each contrast."""
+    parts = len(family) - 1
+    shares = [0.5, *[0.5 / parts] * parts] if parts else [1.0]
+    all_cases = np.unique(family[0].outcomes.cluster)
+    times = []
+    for (row, outcomes), share in zip(family, shares, strict=True):
+        if own_count := first_crossing(-outcomes.at_best, alpha * share):
+            row.is_worse = True
+            deciding_case = np.unique(outcomes.cluster)[own_count - 1]
+            times.append(int(np.searchsorted(all_cases, deciding_case)) + 1)
+    return min(times, default=None)
 
 
-def _where(row: Contrast) -> str:
-    if row.measure.startswith("rule."):
-        return f"on the rule {row.measure.removeprefix('rule.')} of {row.task}"
-    return "overall" if row.task == "all" else f"on {row.task}"
+def largest_loss(outcomes: Outcomes) -> float:
+    """The loss at the end of the 95% interval, as a share. A larger one is ruled out."""
+    return -paired_interval(outcomes.at_worst)[0]
 
 
-def _more_cases(whole: Outcomes, margin: float, sequential: bool) -> int | None:
-    """Grow the sample, at the present rates, until the score statistic would decide."""
-    at_worst, at_best = sums(whole.at_worst), sums(-whole.at_best)
+def rules_out_a_loss(outcomes: Outcomes, margin: float, sequential: bool) -> bool:
+    """Whether all the cases together, in whatever order, rule out a loss of the margin."""
+    differences = outcomes.at_worst
+    if sequential:
+        return max(evidence(differences, null_mean)[-1] for null_mean in (0.0, -margin)) >= -math.log(ALPHA)
+    return sign_flip_p(differences) <= A_SIDE or largest_loss(outcomes) < margin
+
+
+def more_cases(whole: Outcomes, margin: float, sequential: bool) -> int | None:
+    """How far the sample must grow, at the present rates, for the score statistic to decide."""
+    gained, lost, now = sums(whole.at_worst)
+    surely_lost, maybe_gained, _ = sums(-whole.at_best)
     # Being free to look at any time costs about this much of a z-score.
     z = NormalDist().inv_cdf(1 - A_SIDE) + 0.7 * sequential
-    count = now = at_worst[2]
-    while (count := math.ceil(count * 1.05)) <= _MOST_CASES:
-        gains, losses = ([value * count / now for value in totals] for totals in (at_worst, at_best))
-        if max(score(gains[0], gains[1], count, -margin), score(losses[0], losses[1], count, 0.0, 1.0)) > z:
-            return int(float(f"{count - now:.2g}"))
-    return None
+
+    def would_decide(count: int) -> bool:
+        growth = count / now
+        for_no_worse = score(gained * growth, lost * growth, count, -margin)
+        for_worse = score(surely_lost * growth, maybe_gained * growth, count, 0.0, 1.0)
+        return max(for_no_worse, for_worse) > z
+
+    counts = range(now + 1, _MOST_CASES)
+    first = bisect.bisect_left(counts, True, key=would_decide)
+    return counts[first] - now if first < len(counts) else None
+
+
+def where(row: Contrast, whole: Contrast) -> str:
+    """Such as "overall" or "on the rule gentle of reach"."""
+    if row.rule:
+        return f"on the rule {row.rule} of {row.task}"
+    place = "overall" if row.task == WHOLE else f"on {row.task}"
+    return place if row.measure == whole.measure else f"in the pass rate {place}"
+
+
+def _test_for_worse(family: Sequence[Hypothesis]) -> None:
+    whole, *parts = family
+    # A test that could not reject whatever the signs, for want of changed cases, need not take a share (Tarone).
+    able = [part for part in parts if 0.5 ** np.count_nonzero(part.outcomes.at_best) <= A_SIDE]
+    p_whole = sign_flip_p(-whole.outcomes.at_best)
+    p_parts = [sign_flip_p(-part.outcomes.at_best) for part in able] or [1.0]
+    adjusted = holm([p_whole, *p_parts], [len(p_parts)] + [1] * len(p_parts))
+    for part in parts:
+        part.contrast.p_worse = 1.0
+    for (row, _), p in zip((whole, *able), adjusted, strict=False):
+        row.p_worse, row.is_worse = p, p <= ALPHA

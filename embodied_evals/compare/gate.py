@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from embodied_evals.compare.decision import Decision
-from embodied_evals.compare.pairing import Pairs
-from embodied_evals.spec.plan import kept_tasks
-from embodied_evals.words import count
+from embodied_evals.compare.advice import ways_to_an_answer
+from embodied_evals.compare.baselines import doubts_if_crashed, doubts_if_worthless
+from embodied_evals.compare.decision import Criteria, Decision
+from embodied_evals.compare.differences import obstacles
+from embodied_evals.compare.evidence import gaps_in_experiments, gaps_in_pairs, kept_by_either
+from embodied_evals.compare.judgement import Judgement
+from embodied_evals.compare.pairing import Pairs, case_names
+from embodied_evals.compare.results import trial_keys
 
 
 @dataclass
@@ -25,53 +30,77 @@ class Gate:
     def of(cls, decision: Decision, failures: list[str], open_questions: list[str]) -> Gate:
         if failures or decision.verdict == "worse":
             return cls(False, failures, open_questions)
-        return cls(None if open_questions or decision.verdict == "inconclusive" else True, failures, open_questions)
+        if open_questions or not decision.is_favourable:
+            return cls(None, failures, open_questions)
+        return cls(True)
 
     @property
     def exit_status(self) -> int:
         return {True: 0, False: 1, None: 3}[self.passed]
 
 
-def gate(pairs: Pairs, decision: Decision, show_heldout: bool) -> Gate:
-    def which(rows: pd.DataFrame) -> str:
-        cases = rows.drop_duplicates("case")
-        shown = list((cases if show_heldout else cases[cases["split"] != "heldout"])["case"])
-        hidden = [f"{len(cases) - len(shown)} held out"] * (len(shown) < len(cases))
-        return ", ".join([*shown[:5], *[f"{len(shown) - 5} more"] * (len(shown) > 5), *hidden])
-
-    baseline, candidate = pairs.baseline, pairs.candidate
-    old, new = (
-        {str(task): own for task, own in side.table.groupby("task", sort=False)} for side in (baseline, candidate)
-    )
-    kept = kept_tasks(side.definition(task) for side in (baseline, candidate) for task in side.rules)
-    failures, questions, by_task = [], list(pairs.obstacles), pairs.by_task
-    pairs.notes += [f"{task} is in a keep list, and was not compared." for task in sorted(kept - {*old})]
-    for task, trials in new.items():
-        before = old.get(task, baseline.table.iloc[:0])
-        for rule in candidate.rules[task]:
-            column = f"rule.{rule}"
-            was_broken = column in before and (before[column] == 0).any()
-            if not was_broken and len(broken := trials[trials[column] == 0]):
-                why = "never broke" if rule in baseline.rules.get(task, ()) else "was not graded on"
-                failures.append(f"It breaks {rule} in {task}, which the baseline {why}: {which(broken)}.")
-        if task in kept and task in by_task:
-            outcomes = pairs.outcomes("passed", rows := by_task[task])
-            always_passed = np.unique(outcomes.cluster)[outcomes.by_case(outcomes.baseline == 1) == 1]
-            if (lost := np.isin(outcomes.cluster, always_passed) & (outcomes.candidate == 0)).any():
-                failures.append(
-                    f"{task} must be kept, and goes from pass to fail: {which(pairs.new.iloc[rows[lost]])}."
-                )
-        critical = set(before.loc[before["critical"] == 1, "case"])
-        must_pass = trials[(trials["critical"] == 1) | trials["case"].isin(critical)]
-        if len(failed := must_pass[must_pass["passed"] == 0]):
-            failures.append(f"Critical or regression cases of {task} fail: {which(failed)}.")
-        due = critical | (set(before.loc[before["passed"] == 1, "case"]) if task in kept else set())
-        if due and (missing := due - set(trials["case"])):
-            questions.append(f"The candidate did not run {count(len(missing), 'case')} of {task} that must pass.")
-        # A trial that already failed may have been cut short. Only an unknown headline leaves the question open.
-        unknown = trials["passed"].isna() & ((trials["invalid"] != 1) | trials.index.isin(must_pass.index))
-        if unknown.any():
-            questions.append(
-                f"{unknown.sum()} of the candidate's trials of {task} have no verdict: {which(trials[unknown])}."
-            )
+def gate(pairs: Pairs, judgement: Judgement, criteria: Criteria, show_heldout: bool) -> Gate:
+    baseline, candidate, decision = pairs.baseline, pairs.candidate, judgement.decision
+    failures = hard_reasons(pairs, show_heldout)
+    questions = [
+        *obstacles(baseline, candidate, criteria.measure),
+        *gaps_in_experiments(baseline, candidate),
+        *gaps_in_pairs(pairs, show_heldout),
+        *doubts_if_worthless(baseline, candidate, decision),
+        *judgement.doubts,
+    ]
+    if judgement.is_enough:
+        questions += doubts_if_crashed(pairs, criteria)
+    if decision.verdict == "inconclusive" and not questions and not failures:
+        questions += ways_to_an_answer(pairs, decision, criteria)
     return Gate.of(decision, failures, questions)
+
+
+def hard_reasons(pairs: Pairs, show_heldout: bool) -> list[str]:
+    """They are looked for in all of the candidate's trials, paired or not."""
+    kept = kept_by_either(pairs.baseline, pairs.candidate)
+    reasons = []
+    for task, trials in pairs.candidate.by_task.items():
+        before = pairs.baseline.by_task.get(task, pairs.baseline.table.iloc[:0])
+        found = list(_newly_broken_rules(pairs, task, before, trials))
+        if task in kept and task in pairs.by_task:
+            found.append((f"{task} must be kept, and goes from pass to fail", _lost_cases(pairs, task)))
+        found.append((f"Critical or regression cases of {task} fail", _failed_critical_cases(before, trials)))
+        reasons += [f"{what}: {case_names(culprits, show_heldout)}." for what, culprits in found if len(culprits)]
+    return reasons
+
+
+def _newly_broken_rules(
+    pairs: Pairs, task: str, before: pd.DataFrame, trials: pd.DataFrame
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """What the baseline broke in an invalid or a crashed trial excuses that one trial, and no other."""
+    for rule in pairs.candidate.rules[task]:
+        broken = trials[trials[f"rule.{rule}"] == 0]
+        if rule not in pairs.baseline.rules.get(task, ()):
+            yield f"It breaks {rule} in {task}, which the baseline was not graded on", broken
+            continue
+        broken_before = before[before[f"rule.{rule}"] == 0]
+        if broken_before.empty:
+            yield f"It breaks {rule} in {task}, which the baseline never broke", broken
+        elif (broken_before["crashed"] | (broken_before["invalid"] == 1)).all():
+            excused = set(trial_keys(broken_before))
+            is_new = [key not in excused for key in trial_keys(broken)]
+            yield (
+                f"It breaks {rule} in {task}, which the baseline broke only in crashed or invalid trials",
+                broken.loc[is_new],
+            )
+
+
+def _lost_cases(pairs: Pairs, task: str) -> pd.DataFrame:
+    """The candidate's failed trials of the cases that the baseline passed every time."""
+    rows = pairs.by_task[task]
+    outcomes = pairs.outcomes("passed", rows)
+    always_passed = np.unique(outcomes.cluster)[outcomes.by_case(outcomes.baseline == 1) == 1]
+    is_lost = np.isin(outcomes.cluster, always_passed) & (outcomes.candidate == 0)
+    return pairs.new.iloc[rows[is_lost]]
+
+
+def _failed_critical_cases(before: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
+    """A case is critical if either side says so."""
+    was_critical = trials["case"].isin(before.loc[before["critical"] == 1, "case"])
+    return trials[(was_critical | (trials["critical"] == 1)) & (trials["passed"] == 0)]

@@ -10,11 +10,12 @@ from typing import Any
 
 import pandas as pd
 
-from embodied_evals.compare.comparison import MEASURES, check_options, judge
-from embodied_evals.compare.decision import ALPHA, MARGIN
-from embodied_evals.compare.gate import gate
+from embodied_evals.compare.comparison import compare_results
+from embodied_evals.compare.decision import A_SIDE, ALPHA, MARGIN, MEASURES, Criteria
+from embodied_evals.compare.differences import obstacles
 from embodied_evals.compare.pairing import SAME_CASES, contents, pair
-from embodied_evals.compare.results import KEY, Results, load_results
+from embodied_evals.compare.results import Results, load_results
+from embodied_evals.compare.verdict_table import KEY
 from embodied_evals.errors import InputError
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.stats.intervals import wilson
@@ -36,12 +37,12 @@ class Standing:
     change: float | None = None
     verdict: str | None = None
     gate: bool | None = None
-    """These three are against the experiment before it, in the order given."""
+    """These three are what `compare` says against the experiment before it, in the order given."""
 
 
 @dataclass
 class Ranking:
-    """`history` is in the order given, and `ranking` best first. Both are on the cases that all have."""
+    """`history` is in the order given, and `ranking` best first. Rates and ranks are on the cases that all have."""
 
     cases: int
     history: list[Standing]
@@ -61,48 +62,60 @@ class Ranking:
 
 def rank(experiments: Sequence[str | Path | Experiment], *, margin: float = MARGIN, measure: str = "pass") -> Ranking:
     """Every pair is tested both ways, with a 5% chance in all of ordering two that are equal."""
-    check_options(margin, measure)
+    criteria = Criteria(margin, measure)
     if len(experiments) < 2:
         raise InputError("a ranking needs at least two experiments.")
-    whole = list(map(load_results, experiments))
+    whole = [load_results(experiment) for experiment in experiments]
     keys = [pd.MultiIndex.from_frame(side.table[KEY]) for side in whole]
-    if not len(common := _common(keys)):
+    common = _common(keys)
+    if common.empty:
         raise InputError(_odd_one_out(whole, keys))
-    sides = [
-        replace(side, table=side.table[own.isin(common)].reset_index(drop=True))
-        for side, own in zip(whole, keys, strict=True)
-    ]
-    notes = [
-        f"{side.path} has {count(len(own) - len(common), 'trial')} that another lacks."
-        for side, own in zip(whole, keys, strict=True)
-        if len(own) > len(common)
-    ]
-    standings, column = [], MEASURES[measure]
-    for side in sides:
-        means = side.table[column].fillna(0).groupby([side.table["task"], side.table["case"]]).mean()
-        missing = int(side.table[column].isna().sum())
-        standings.append(
-            Standing(str(side.path), 1, float(means.mean()), *wilson(means.sum(), len(means)), missing, [])
-        )
-    claims = {}
+
+    sides, notes = [], []
+    for side, own in zip(whole, keys, strict=True):
+        sides.append(replace(side, table=side.table[own.isin(common)].reset_index(drop=True)))
+        if len(own) > len(common):
+            notes.append(f"{side.path} has {count(len(own) - len(common), 'trial')} that another lacks.")
+    standings = [_standing(side, MEASURES[measure]) for side in sides]
+
+    p_values: dict[tuple[int, int], float] = {}
     for first, second in itertools.combinations(range(len(sides)), 2):
-        pairs = pair(sides[first], sides[second])
-        outcomes = pairs.outcomes(column)
-        claims[second, first], claims[first, second] = sign_flip_p(outcomes.at_worst), sign_flip_p(-outcomes.at_best)
-        notes += [f"{sides[first].name} and {sides[second].name}: {note}" for note in pairs.obstacles + pairs.notes]
-        if second == first + 1:
-            family, decision = judge(pairs, margin, False, measure)
-            later = standings[second]
-            later.change, later.verdict, later.gate = (
-                family[0][0].difference,
-                decision.verdict,
-                gate(pairs, decision, False).passed,
-            )
-    for (winner, loser), p in zip(claims, holm(list(claims.values()), [1.0] * len(claims)), strict=True):
+        differences = obstacles(whole[first], whole[second], measure)
+        notes += [f"{whole[first].name} and {whole[second].name}: {each}" for each in differences]
+        # Where more than the policy differs, neither beats the other.
+        both_ways = (1.0, 1.0) if differences else _p_of_beating(sides[first], sides[second], measure)
+        p_values[first, second], p_values[second, first] = both_ways
+    adjusted = holm(list(p_values.values()), [1.0] * len(p_values))
+    for (winner, loser), p in zip(p_values, adjusted, strict=True):
         if p <= ALPHA:
             standings[winner].beats.append(standings[loser].experiment)
             standings[loser].rank += 1
-    return Ranking(len(means), standings, notes)
+
+    for (earlier, later), standing in zip(itertools.pairwise(whole), standings[1:], strict=True):
+        step = compare_results(earlier, later, criteria, show_heldout=False)
+        standing.change, standing.verdict, standing.gate = step.contrasts[0].difference, step.verdict, step.gate.passed
+        notes += [f"{earlier.name} and {later.name}: {each}" for each in (*step.gate.open_questions, *step.notes)]
+    cases = len(sides[0].table.drop_duplicates(["task", "case"]))
+    return Ranking(cases, standings, list(dict.fromkeys(notes)))
+
+
+def _standing(side: Results, column: str) -> Standing:
+    """Before any has beaten another."""
+    outcomes = side.table[column]
+    means = outcomes.fillna(0).groupby([side.table["task"], side.table["case"]]).mean()
+    low, high = wilson(means.sum(), len(means))
+    return Standing(str(side.path), 1, float(means.mean()), low, high, int(outcomes.isna().sum()), [])
+
+
+def _p_of_beating(first: Results, second: Results, measure: str) -> tuple[float, float]:
+    """The p-values for the first being the better, and for the second. More progress with fewer passes is no win."""
+    pairs = pair(first, second)
+    outcomes, passes = pairs.outcomes(MEASURES[measure]), pairs.outcomes("passed")
+    first_passes_less = sign_flip_p(passes.at_worst) <= A_SIDE
+    second_passes_less = sign_flip_p(-passes.at_best) <= A_SIDE
+    p_first = 1.0 if first_passes_less else sign_flip_p(-outcomes.at_best)
+    p_second = 1.0 if second_passes_less else sign_flip_p(outcomes.at_worst)
+    return p_first, p_second
 
 
 def _common(keys: Sequence[pd.MultiIndex]) -> pd.Index:

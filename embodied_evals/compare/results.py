@@ -3,30 +3,43 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from embodied_evals.compare.verdict_table import KEY, QUALITY, TrialKey, read_reasons, read_verdict_table
 from embodied_evals.errors import InputError, Place
-from embodied_evals.recording.experiment import MANIFEST, TABLE, Experiment, folder_of, not_a_sample
-
-KEY = ["task", "case", "repeat"]
-QUALITY = ("time_to_goal", "path_length", "jerk", "effort")
+from embodied_evals.recording.episode import End
+from embodied_evals.recording.experiment import (
+    JOURNAL,
+    LOG_ENGINE,
+    MANIFEST,
+    PLAN,
+    TABLE,
+    Experiment,
+    folder_of,
+    not_a_sample,
+)
 
 _VERDICTS = ("success", "safe", "safe_success", "critical", "invalid")
 _TEXT = ("task", "case", "split", "end", "state_hash", "start_hash", "episode", "reason", "name")
 _REQUIRED = (*KEY, "success", "safe_success")
+_CRASHES = (End.POLICY_ERROR.value, End.UNSTABLE.value)
 
 
 @dataclass(frozen=True)
 class Results:
-    """`table` has verdicts as 1, 0 or NaN, and `passed`: safe success or, for a task with no rules, success."""
+    """One side of a comparison."""
 
     path: Path
     table: pd.DataFrame
+    """The columns of trials.csv, with verdicts as 1, 0 or NaN. It adds `crashed`, and `passed`: safe success or, for a
+    task with no rules, success."""
     manifest: dict[str, Any]
+    """Empty for a folder that has only a table."""
     rules: dict[str, list[str]]
     """The names of each task's safety rules."""
 
@@ -34,24 +47,65 @@ class Results:
     def name(self) -> str:
         return self.path.resolve().name
 
+    @property
+    def is_of_logs(self) -> bool:
+        return self.manifest.get("engine") == LOG_ENGINE
+
+    @property
+    def has_journal(self) -> bool:
+        return (self.path / JOURNAL).is_file()
+
+    @cached_property
+    def by_task(self) -> dict[str, pd.DataFrame]:
+        return {str(task): trials for task, trials in self.table.groupby("task", sort=False)}
+
+    def stored_task(self, task: str) -> dict[str, Any]:
+        """All that the manifest holds of a task."""
+        return self.manifest.get("tasks", {}).get(task, {})
+
     def definition(self, task: str) -> dict[str, Any]:
-        return self.manifest.get("tasks", {}).get(task, {}).get("task", {})
+        """The task's file, with its scene and rules written out."""
+        return self.stored_task(task).get("task", {})
+
+    def reasons(self, trials: pd.DataFrame) -> list[str]:
+        """What went wrong in each of a few rows of the table."""
+        keys = trial_keys(trials)
+        found = read_reasons(self.path, keys) if keys and self.has_journal else {}
+        known = zip(keys, trials["reason"], trials["end"], strict=True)
+        return [found.get(key) or reason or end for key, reason, end in known]
+
+
+def trial_keys(trials: pd.DataFrame) -> list[TrialKey]:
+    return list(zip(*(trials[column].tolist() for column in KEY), strict=True))
 
 
 def load_results(source: str | Path | Experiment) -> Results:
+    """From the plan and the verdicts. trials.csv is read only where a folder lacks them."""
     path = folder_of(source)
-    file = path / TABLE
-    if (path / MANIFEST).exists() and Experiment(path).search:
+    if (path / TABLE).is_file() and not (path / MANIFEST).exists():
+        return _from_csv(path, None)
+    experiment = Experiment(path)
+    if experiment.search:
         raise not_a_sample(path)
-    if not file.is_file():
-        return from_rows(experiment := Experiment(path), experiment.rows())
+    if (path / TABLE).is_file() and not (path / JOURNAL).exists():
+        return _from_csv(path, experiment)
+    table = read_verdict_table(experiment)
+    if table.empty:
+        raise InputError("it has no trials to compare.", Place(str(path)))
+    if strays := set(table["task"].unique()) - set(experiment.rules):
+        raise InputError(f"the plan has a task, {strays.pop()!r}, that {MANIFEST} lacks.", Place(str(path / PLAN)))
+    return _results(path, table, experiment)
+
+
+def _from_csv(path: Path, experiment: Experiment | None) -> Results:
+    def is_used(column: str) -> bool:
+        plain = (*_TEXT, *_VERDICTS, *QUALITY, "repeat", "progress", "searched")
+        return column in plain or column.startswith(("rule.", "margin."))
+
     try:
         table = pd.read_csv(
-            file,
-            usecols=lambda name: (
-                name in (*_TEXT, *_VERDICTS, *QUALITY, "repeat", "progress", "searched")
-                or name.startswith(("rule.", "margin."))
-            ),
+            path / TABLE,
+            usecols=is_used,
             dtype=dict.fromkeys(_TEXT, object),
             keep_default_na=False,
             na_values=[""],
@@ -61,35 +115,45 @@ def load_results(source: str | Path | Experiment) -> Results:
             raise not_a_sample(path)
         if missing := [name for name in _REQUIRED if name not in table]:
             raise ValueError(f"it has no column {missing[0]!r}")
-        return _results(path, table, Experiment(path) if (path / MANIFEST).exists() else None)
+        if table.duplicated(KEY).any():
+            raise ValueError("a trial is in it twice")
+        return _results(path, table, experiment)
     except InputError:
         raise
     except (ValueError, TypeError) as error:
-        cause = f"the table is damaged: {error}. Delete it, and it is rebuilt from the verdicts."
-        raise InputError(cause, Place(str(file))) from None
+        cause = f"the table is damaged: {error}. Compare the whole experiment that it came from."
+        raise InputError(cause, Place(str(path / TABLE))) from None
 
 
-def from_rows(experiment: Experiment, rows: list[dict[str, Any]]) -> Results:
-    return _results(experiment.path, pd.DataFrame(rows), experiment)
-
-
-def _results(path: Path, table: pd.DataFrame, experiment: Experiment | None) -> Results:
-    names = [str(name).removeprefix("margin.") for name in table if str(name).startswith("margin.")]
-    numbers = [*_VERDICTS, *QUALITY, "progress", *(f"{kind}.{name}" for name in names for kind in ("margin", "rule"))]
-    columns = {name: table[name].to_numpy(float, na_value=np.nan) if name in table else np.nan for name in numbers}
-    texts = {name: table[name].fillna("") if name in table else "" for name in _TEXT}
-    result = pd.DataFrame({**texts, "repeat": table["repeat"], **columns})
-    for name in (name for name in names if f"rule.{name}" not in table):
-        result[f"rule.{name}"] = np.where(result[f"margin.{name}"].isna(), np.nan, result[f"margin.{name}"] >= 0)
-    if result.duplicated(KEY).any():
-        raise ValueError("a trial is in it twice")
-    measured = result.groupby("task", sort=False)[[f"rule.{name}" for name in names]].count() if names else None
-    rules = {
-        task: [name for name in names if measured is not None and measured.at[task, f"rule.{name}"]]
-        for task in result["task"].unique()
-    }
+def _results(path: Path, raw: pd.DataFrame, experiment: Experiment | None) -> Results:
+    rule_names = [str(column).removeprefix("margin.") for column in raw if str(column).startswith("margin.")]
     if experiment:
-        rules = {task: experiment.rules.get(task, own) for task, own in rules.items()}
-    is_judged = result["task"].isin([task for task, own in rules.items() if own]) | result["safe_success"].notna()
-    result["passed"] = result["safe_success"].where(is_judged, result["success"])
-    return Results(path, result, experiment.manifest if experiment else {}, rules)
+        rule_names += [name for names in experiment.rules.values() for name in names]
+    table = _typed(raw, rule_names)
+    rules = {}
+    for task in table["task"].unique():
+        if experiment and task in experiment.rules:
+            rules[task] = experiment.rules[task]
+        else:
+            trials = table[table["task"] == task]
+            rules[task] = [name for name in dict.fromkeys(rule_names) if trials[f"rule.{name}"].notna().any()]
+    has_rules = table["task"].isin([task for task, names in rules.items() if names])
+    table["passed"] = table["safe_success"].where(has_rules | table["safe_success"].notna(), table["success"])
+    table["crashed"] = table["end"].isin(_CRASHES)
+    return Results(path, table, experiment.manifest if experiment else {}, rules)
+
+
+def _typed(raw: pd.DataFrame, rule_names: list[str]) -> pd.DataFrame:
+    """Every column that a comparison uses: text with "" for none, and numbers with NaN."""
+    of_rules = [f"{kind}.{name}" for name in rule_names for kind in ("margin", "rule")]
+    columns: dict[str, Any] = {"repeat": raw["repeat"]}
+    for name in _TEXT:
+        columns[name] = raw[name].fillna("") if name in raw else ""
+    for name in (*_VERDICTS, *QUALITY, "progress", *of_rules):
+        columns[name] = raw[name].to_numpy(float, na_value=np.nan) if name in raw else np.nan
+    table = pd.DataFrame(columns)
+    for name in rule_names:
+        if f"rule.{name}" not in raw:
+            margin = table[f"margin.{name}"]
+            table[f"rule.{name}"] = np.where(margin.isna(), np.nan, margin >= 0)
+    return table

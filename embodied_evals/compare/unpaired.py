@@ -3,49 +3,121 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from embodied_evals.compare.decision import A_SIDE, Contrast, Decision
+from embodied_evals.compare.decision import A_SIDE, ALPHA, Contrast, Criteria, Decision, Hypothesis, Outcomes
+from embodied_evals.compare.judgement import Judgement, judge, losses_in_parts, pass_rate_doubt
+from embodied_evals.stats.paired import holm
 from embodied_evals.stats.unpaired import fisher_p, newcombe_interval
 
 
-def compare_unpaired(sides: Sequence[Iterable[Sequence[float]]], margin: float) -> tuple[Contrast, Decision]:
-    """Each side has, for each of its cases, the outcomes of the repeats."""
+@dataclass(frozen=True)
+class Sample:
+    """One policy's outcomes, in [0, 1] or NaN for unknown. `case` numbers their cases from 0, in the order run."""
 
-    def means(for_baseline: float, for_candidate: float) -> list[np.ndarray]:
-        fills = zip(sides, (for_baseline, for_candidate), strict=True)
-        return [np.array([np.nan_to_num(values, nan=fill).mean() for values in side]) for side, fill in fills]
+    values: np.ndarray
+    case: np.ndarray
 
-    def interval(values: list[np.ndarray], scale: float = 1.0) -> tuple[float, float]:
-        first, second = ((scale * each.sum(), scale * len(each)) for each in values)
-        return newcombe_interval(first, second)
+    def by_case(self, unknown: float) -> np.ndarray:
+        """The mean of each case, with unknown outcomes taken as given."""
+        values = np.where(np.isnan(self.values), unknown, self.values)
+        return np.bincount(self.case, values) / np.bincount(self.case)
 
-    (old, new), at_worst, at_best = means(0, 0), means(1, 0), means(0, 1)
-    missing = sum(math.isnan(value) for side in sides for values in side for value in values)
-    low, high = interval([old, new])
-    p_worse, p_better = fisher_p(*at_best[::-1]), fisher_p(*at_worst)
-    sizes = len(new), len(new), old.sum(), new.sum()
-    row = Contrast(
-        "all",
-        "pass",
-        *sizes,
-        missing,
-        new.mean() - old.mean(),
-        low,
-        high,
-        0,
-        0,
-        min(1.0, 2 * p_worse),
-        p_worse <= A_SIDE,
-        len(old),
+
+class Samples(NamedTuple):
+    """One measure that is tested for a loss. In a family of them, the first is the whole."""
+
+    task: str
+    measure: str
+    baseline: Sample
+    candidate: Sample
+
+
+def judge_unpaired(family: Sequence[Samples], criteria: Criteria) -> Judgement:
+    """`family` starts with the whole, for each of the criteria's measures."""
+    at_once = _judge_at_once(family, criteria)
+    if not criteria.sequential:
+        return at_once
+    in_turn = judge([_in_turn(samples) for samples in family], criteria)
+    whole = at_once.contrasts[0]
+    if in_turn.is_enough and whole.trials != whole.baseline_trials and not at_once.is_enough:
+        doubt = f"The first {in_turn.contrasts[0].cases} of each side pass, and all together do not. Add more cases."
+        return replace(in_turn, doubts=[doubt])
+    return in_turn
+
+
+def _in_turn(samples: Samples) -> Hypothesis:
+    """Independent cases may be paired in any order that ignores their outcomes. The longer side is cut short."""
+    old, new = samples.baseline.by_case(np.nan), samples.candidate.by_case(np.nan)
+    shared = min(len(old), len(new))
+    return Hypothesis.of(samples.task, samples.measure, Outcomes(old[:shared], new[:shared], np.arange(shared)))
+
+
+def _judge_at_once(family: Sequence[Samples], criteria: Criteria) -> Judgement:
+    contrasts = [_contrast(samples) for samples in family]
+    parts = len(family) - 1
+    p_values = [min(1.0, 2 * _p_worse(samples)) for samples in family]
+    for row, p in zip(contrasts, holm(p_values, [max(parts, 1)] + [1] * parts), strict=True):
+        row.p_worse, row.is_worse = p, p <= ALPHA
+
+    decision = _decide_unless_worse(family[0], criteria.margin)
+    if any(row.is_worse for row in contrasts):
+        return Judgement(contrasts, Decision.worse(contrasts, decision.p_better), [])
+    if not decision.is_favourable:
+        return Judgement(contrasts, decision, [])
+    doubts = losses_in_parts(contrasts, criteria.margin)
+    if criteria.measure != "pass":
+        on_passing = _decide_unless_worse(family[1], criteria.margin)
+        if not on_passing.is_favourable:
+            doubts.append(pass_rate_doubt(criteria.margin, on_passing.more_cases))
+    return Judgement(contrasts, decision, doubts)
+
+
+def _contrast(samples: Samples) -> Contrast:
+    old, new = samples.baseline.by_case(0), samples.candidate.by_case(0)
+    low, high = _interval(old, new)
+    return Contrast(
+        samples.task,
+        samples.measure,
+        cases=len(new),
+        trials=len(new),
+        baseline=float(old.sum()),
+        candidate=float(new.sum()),
+        unknown=int(np.isnan(samples.baseline.values).sum() + np.isnan(samples.candidate.values).sum()),
+        difference=float(new.mean() - old.mean()),
+        low=low,
+        high=high,
+        regressed=0,
+        fixed=0,
+        baseline_trials=len(old),
     )
-    if row.is_worse or p_better <= A_SIDE:
-        return row, Decision.of("worse" if row.is_worse else "better", margin, p_better)
-    if interval(at_worst)[0] > -margin:
-        return row, Decision.of("no_worse", margin, p_better)
-    scales = 1.05 ** np.arange(1, 200)
-    enough = (s for s in scales if interval(at_worst, s)[0] > -margin or interval(at_best, s)[1] < 0)
-    more = next((int(float(f"{math.ceil((scale - 1) * len(new)):.2g}")) for scale in enough), None)
-    return row, Decision.of("inconclusive", margin, p_better, more_cases=more)
+
+
+def _p_worse(samples: Samples) -> float:
+    return fisher_p(samples.candidate.by_case(1), samples.baseline.by_case(0))
+
+
+def _decide_unless_worse(samples: Samples, margin: float) -> Decision:
+    at_worst = samples.baseline.by_case(1), samples.candidate.by_case(0)
+    at_best = samples.baseline.by_case(0), samples.candidate.by_case(1)
+    p_better = fisher_p(*at_worst)
+    is_within = _interval(*at_worst)[0] > -margin
+    # With partial credit the test is of ranks, which can favour a side whose mean is the lower.
+    if p_better <= A_SIDE and at_worst[1].mean() > at_worst[0].mean():
+        return Decision.of("better", margin, p_better)
+    if is_within:
+        return Decision.of("no_worse", margin, p_better)
+    for growth in 1.05 ** np.arange(1, 200):
+        if _interval(*at_worst, growth=growth)[0] > -margin or _interval(*at_best, growth=growth)[1] < 0:
+            more = math.ceil((growth - 1) * len(at_worst[1]))
+            return Decision.of("inconclusive", margin, p_better, more_cases=more)
+    return Decision.of("inconclusive", margin, p_better)
+
+
+def _interval(old: np.ndarray, new: np.ndarray, growth: float = 1.0) -> tuple[float, float]:
+    """For the difference of the means, if both samples were `growth` times as large."""
+    return newcombe_interval((growth * old.sum(), growth * len(old)), (growth * new.sum(), growth * len(new)))

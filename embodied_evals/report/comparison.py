@@ -39,26 +39,26 @@ def verdict_line(comparison: Comparison) -> str:
 
 
 def gate_lines(comparison: Comparison) -> list[str]:
-    statistical = [f"The verdict is {comparison.verdict}."] * (comparison.verdict in ("worse", "inconclusive"))
-    return [*comparison.gate.failures, *statistical, *comparison.gate.open_questions]
+    lines = list(comparison.gate.failures)
+    if not comparison.decision.is_favourable:
+        lines.append(f"The verdict is {comparison.verdict}.")
+    return lines + comparison.gate.open_questions
 
 
 def header(comparison: Comparison) -> list[str]:
-    margins = "worst margin" * any(row.measure.startswith("rule.") for row in comparison.contrasts)
+    margins = "worst margin" if any(row.rule for row in comparison.contrasts) else ""
     return ["", "baseline", "candidate", "points", "95% interval", "lost/won", margins]
 
 
 def rows(comparison: Comparison) -> Iterator[tuple[Contrast, list[str]]]:
     """The whole, the splits, then each task with its rules."""
     whole, *parts = comparison.contrasts
-    yield whole, _cells("overall" + " progress" * (whole.measure == "progress"), whole)
-    for split, row in comparison.splits.items() if len(comparison.splits) > 1 else ():
-        yield row, _cells(f"  {split}", row)
+    yield whole, _cells(_label(whole), whole)
+    if len(comparison.splits) > 1:
+        for split, row in comparison.splits.items():
+            yield row, _cells(f"  {split}", row)
     for row in parts:
-        yield (
-            row,
-            _cells(f"  {row.measure.removeprefix('rule.')}" if row.measure.startswith("rule.") else row.task, row),
-        )
+        yield row, _cells(_label(row), row)
 
 
 def facts(comparison: Comparison) -> Iterator[str]:
@@ -67,7 +67,8 @@ def facts(comparison: Comparison) -> Iterator[str]:
         text = ", ".join(_QUALITY[name].format(*values) for name, values in row.quality.items())
         yield f"{row.task}: {text}" if len(tasks) > 1 else text[0].upper() + text[1:]
     for side, each in comparison.consistency.items():
-        named = f" ({', '.join(each.flaky_cases[:5])}{', ...' * (each.flaky > 5)})" * bool(each.flaky_cases)
+        more = ", ..." if each.flaky > 5 else ""
+        named = f" ({', '.join(each.flaky_cases[:5])}{more})" if each.flaky_cases else ""
         rates = f"pass@{each.k} {each.pass_at_k:.0%}, pass^{each.k} {each.pass_all_k:.0%}"
         yield f"The {side}: {rates}, {count(each.flaky, 'flaky case')}{named}"
 
@@ -76,11 +77,12 @@ def heading(comparison: Comparison, kind: str) -> str:
     """`kind` is `regressions` or `fixes`."""
     total, hidden = comparison.counts[kind], comparison.counts[f"hidden_{kind}"]
     words = "from pass to fail" if kind == "regressions" else "from fail to pass"
-    return f"{total} case{'s' * (total != 1)} went {words}" + f" ({hidden} held out, and not listed)" * bool(hidden)
+    text = f"{count(total, 'case')} went {words}"
+    return f"{text} ({hidden} held out, and not listed)" if hidden else text
 
 
 def title(case: ChangedCase) -> str:
-    passes = f"  passes {case.baseline} -> {case.candidate} of {case.repeats}" * (case.repeats > 1)
+    passes = f"  passes {case.baseline} -> {case.candidate} of {case.repeats}" if case.repeats > 1 else ""
     return f"{case.task} {case.case} {case.name}".strip() + passes
 
 
@@ -119,10 +121,15 @@ def junit(comparison: Comparison) -> str:
 
     line = [verdict_line(comparison)]
     lost = [f"{title(case)}: {'; '.join(details(case))}" for case in comparison.regressions[:10]]
-    add("gate", "verdict", line * (comparison.verdict == "worse"), line * (comparison.verdict == "inconclusive"))
-    add("gate", "hard reasons", gate.failures + lost * bool(gate.failures), gate.open_questions)
+    add(
+        "gate",
+        "verdict",
+        line if comparison.verdict == "worse" else [],
+        [] if comparison.decision.is_favourable else line,
+    )
+    add("gate", "hard reasons", gate.failures + lost if gate.failures else [], gate.open_questions)
     for row in comparison.contrasts[1:]:
-        add(row.task, row.measure, [f"worse by {-100 * row.difference:.1f} points"] * row.is_worse)
+        add(row.task, row.measure, [f"worse by {-100 * row.difference:.1f} points"] if row.is_worse else [])
     counts = {"tests": len(suite), "failures": len(suite.findall("*/failure")), "errors": len(suite.findall("*/error"))}
     suite.attrib.update({key: str(value) for key, value in counts.items()})
     root = ElementTree.Element("testsuites")
@@ -131,14 +138,24 @@ def junit(comparison: Comparison) -> str:
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"
 
 
+def _label(row: Contrast) -> str:
+    if row.rule:
+        return f"  {row.rule}"
+    name = "overall" if row.task == "all" else row.task
+    return f"{name} progress" if row.measure == "progress" else name
+
+
 def _cells(label: str, row: Contrast) -> list[str]:
     sizes = (row.baseline, row.baseline_trials or row.trials), (row.candidate, row.trials)
     totals = [f"{total / n:.0%}" if row.measure == "progress" else f"{total:g}/{n}" for total, n in sizes]
     margins = [f"{margin:+.3g}" for margin in row.worst_margins if margin is not None]
-    remarks = ["WORSE"] * row.is_worse + [f"{row.unknown} unknown"] * bool(row.unknown)
-    remarks += [" -> ".join(dict.fromkeys(margins))] * (len(margins) == 2)
+    remarks = ["WORSE"] if row.is_worse else []
+    if row.unknown:
+        remarks.append(f"{row.unknown} unknown")
+    if len(margins) == 2:
+        remarks.append(" -> ".join(dict.fromkeys(margins)))
     changes = [f"{100 * row.difference:+.1f}", f"{100 * row.low:+.1f} to {100 * row.high:+.1f}"]
-    cases = f"{row.regressed}/{row.fixed}" * bool(row.regressed or row.fixed)
+    cases = f"{row.regressed}/{row.fixed}" if row.regressed or row.fixed else ""
     return [label, *totals, *changes, cases, ", ".join(remarks)]
 
 

@@ -13,7 +13,8 @@ from embodied_evals.spec.fields import digest
 from embodied_evals.spec.files import MAX_CASES, ListedCase
 from embodied_evals.spec.task import Task
 
-DEFAULT_COUNT = 50
+DEFAULT_COUNT = 100
+"""Enough for two policies that always pass to rule out a loss of 5 points, which takes 73."""
 SPLITS = ("tuning", "heldout", "all")
 
 
@@ -27,6 +28,8 @@ class Case:
     critical: bool = False
     is_seen: bool = field(default=False, compare=False)
     """Whether it comes from a log or an incident. What people have looked at cannot be held out."""
+    is_listed: bool = field(default=False, compare=False)
+    """Whether a task or a suite writes it out, rather than drawing it."""
 
     @cached_property
     def id(self) -> str:
@@ -58,7 +61,10 @@ class Trial:
 
 def listed_cases(task: Task, listed: Iterable[ListedCase]) -> list[Case]:
     critical = task.settings.critical
-    return [Case(task.name, case.values, case.name, case.critical or critical, bool(case.origin)) for case in listed]
+    return [
+        Case(task.name, case.values, case.name, case.critical or critical, is_seen=bool(case.origin), is_listed=True)
+        for case in listed
+    ]
 
 
 def drawn_values(task: Task, seed: int) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from embodied_evals.errors import InputError, unknown
 from embodied_evals.spec.cases import SPLITS, Case, Trial, listed_cases, make_cases, merged
 from embodied_evals.spec.documents import Document, read_document
 from embodied_evals.spec.files import MAX_CASES, SuiteFile
-from embodied_evals.spec.library import locate
+from embodied_evals.spec.library import SUFFIXES, locate
 from embodied_evals.spec.task import Task, load_task, read_task
 from embodied_evals.spec.vary import apply_values
 
@@ -39,7 +39,8 @@ class Plan:
 
 def kept_tasks(definitions: Iterable[dict[str, Any]]) -> set[str]:
     """The tasks that the behaviours of these stored tasks say must not regress."""
-    return {Path(name).stem for task in definitions for name in task.get("behavior", {}).get("keep", ())}
+    paths = [Path(name) for task in definitions for name in task.get("behavior", {}).get("keep", ())]
+    return {path.stem if path.suffix.lower() in SUFFIXES else path.name for path in paths}
 
 
 def is_suite(document: Document) -> bool:

@@ -15,6 +15,7 @@ from embodied_evals.spec.mapping import MappingFile
 from embodied_evals.spec.plan import is_suite
 from embodied_evals.spec.policy import PolicyFile
 from embodied_evals.spec.scene import Scene
+from embodied_evals.version import __version__
 
 SCHEMAS: dict[str, Any] = {
     "scene": Scene,
@@ -26,6 +27,11 @@ SCHEMAS: dict[str, Any] = {
     "judge": JudgeFile,
 }
 _STARTER = Path(__file__).with_name("starter")
+_REQUIREMENTS = f"""\
+# What .github/workflows/gate.yml installs. Add what your policy imports.
+# If you installed from a clone or a wheel, name that instead, as in: embodied-evals @ git+https://HOST/PATH@COMMIT
+embodied-evals=={__version__}
+"""
 
 
 class Entry(NamedTuple):
@@ -46,10 +52,15 @@ def schema(kind: str) -> dict[str, Any]:
 
 
 def init(folder: str | Path = ".") -> list[Path]:
-    """Write a starter project, and return its files. If any of them exists, nothing is written."""
+    """Write a starter project, and return its files.
+
+    A requirements.txt that is there already is kept. If any other of the files exists, nothing is written.
+    """
     sources = sorted(path for path in _STARTER.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
     files = {Path(folder) / path.relative_to(_STARTER): path.read_bytes() for path in sources}
     files |= {Path(folder, "schemas", f"{kind}.json"): json.dumps(schema(kind), indent=1).encode() for kind in SCHEMAS}
+    if not (requirements := Path(folder, "requirements.txt")).exists():
+        files[requirements] = _REQUIREMENTS.encode()
     for path in files:
         if path.exists():
             raise InputError("this already exists, and nothing is overwritten. Name a new folder.", Place(str(path)))

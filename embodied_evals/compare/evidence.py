@@ -1,0 +1,97 @@
+"""Evidence that two experiments lack. Each gap leaves the gate without an answer, so that none can hide a failure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from embodied_evals.compare.pairing import Pairs, case_names, trial_counts
+from embodied_evals.compare.results import Results
+from embodied_evals.recording.episode import End
+from embodied_evals.recording.experiment import JOURNAL
+from embodied_evals.recording.journal import ENDED_EARLY
+from embodied_evals.spec.plan import kept_tasks
+from embodied_evals.words import count
+
+
+def kept_by_either(baseline: Results, candidate: Results) -> set[str]:
+    return kept_tasks(side.definition(task) for side in (baseline, candidate) for task in side.rules)
+
+
+def gaps_in_experiments(baseline: Results, candidate: Results) -> Iterator[str]:
+    """Those that show whether or not the trials are paired."""
+    if baseline.path.samefile(candidate.path):
+        yield "The baseline and the candidate are the same experiment. Name two."
+    elif baseline.is_of_logs and (shared := set(baseline.table["state_hash"]) & set(candidate.table["state_hash"])):
+        yield f"{count(len(shared), 'episode', 'is', 'are')} in both. Import each version's own logs."
+
+    for role, side in (("baseline", baseline), ("candidate", candidate)):
+        if side.manifest and not side.has_journal:
+            yield f"The {role} has lost its {JOURNAL}, so nothing bears out its table. Compare the whole experiment."
+        if any(note.startswith(ENDED_EARLY) for note in side.manifest.get("notes", ())):
+            yield f"The {role} stopped early, and lacks the rest of its trials. Run it in full."
+        if unread := [log["log"] for log in side.manifest.get("logs", ()) if log["error"]]:
+            yield f"{count(len(unread), 'log')} of the {role} could not be imported, such as {unread[0]}. Mend that."
+
+    run_by_both = baseline.rules.keys() & candidate.rules.keys()
+    if absent := sorted(kept_by_either(baseline, candidate) - run_by_both):
+        if candidate.is_of_logs:
+            advice = "Logs have one task. Import both with a task that has no keep list."
+        else:
+            advice = f"Run both policies on: {' '.join(dict.fromkeys([*candidate.rules, *absent]))}"
+        yield f"A keep list names {', '.join(absent)}, which the two did not both run. {advice}"
+
+
+def gaps_in_pairs(pairs: Pairs, show_heldout: bool) -> Iterator[str]:
+    def named(trials: pd.DataFrame) -> str:
+        return f"{trial_counts(trials)} ({case_names(trials, show_heldout)})"
+
+    yield from _unpaired(pairs, show_heldout)
+    for role, trials in (("baseline", pairs.old), ("candidate", pairs.new)):
+        has_not_run = trials["end"] == End.NOT_RUN
+        is_invalid = trials["invalid"] == 1
+        is_unknown = trials["passed"].isna() & ~has_not_run & ~is_invalid
+        if has_not_run.any():
+            yield f"The {role} has not run {trial_counts(trials[has_not_run])}. Finish it with `run --resume`."
+        if is_invalid.any():
+            yield f"Invalid for the {role} alone: {named(trials[is_invalid])}. Mend the task with `check`."
+        if is_unknown.any():
+            yield f"The {role} has no verdict in {named(trials[is_unknown])}. `replay` says why."
+
+    # A failed trial has its verdict. But had it broken a rule, unseen, that alone might have failed the gate.
+    is_unseen = has_unknown_rule(pairs.candidate, pairs.new) & (pairs.new["passed"] == 0) & ~pairs.is_identical
+    if is_unseen.any():
+        unseen = named(pairs.new[is_unseen])
+        yield f"Whether the candidate kept the rules is unknown in {unseen}, as after a crash. `replay` says why."
+
+
+def has_unknown_rule(side: Results, trials: pd.DataFrame) -> pd.Series:
+    """For each of some rows of a side's table, whether one of its task's rules has no verdict."""
+    found = pd.Series(False, index=trials.index)
+    for task, rules in side.rules.items():
+        is_unknown = trials[[f"rule.{rule}" for rule in rules]].isna().any(axis=1)
+        if is_unknown.any():
+            found |= is_unknown & (trials["task"] == task)
+    return found
+
+
+def _unpaired(pairs: Pairs, show_heldout: bool) -> Iterator[str]:
+    left_out = pairs.left_out
+    if len(lacking := left_out.only_in_baseline):
+        advice = "Run it on the baseline's tasks, with the same --cases, --repeats, --seed and --split."
+        yield f"The candidate lacks {trial_counts(lacking)} that the baseline has. {advice}"
+    # Where the candidate passes, the baseline could have done no better.
+    extra = left_out.only_in_candidate
+    if len(unexcused := extra[extra["passed"] != 1]):
+        trials = f"{trial_counts(unexcused)} ({case_names(unexcused, show_heldout)})"
+        yield f"The candidate does not pass {trials} that the baseline lacks. Run the baseline on the same cases."
+    if len(moved := left_out.different_starts):
+        yield f"The start differs in {trial_counts(moved)}. Run both policies on the same scene."
+
+    invalid = left_out.invalid
+    critical = pairs.baseline.table.loc[pairs.baseline.table["critical"] == 1, "case"]
+    is_needed = (invalid["critical"] == 1) | invalid["case"].isin(critical) | ~invalid["task"].isin(pairs.by_task)
+    if is_needed.any():
+        trials = trial_counts(invalid[is_needed])
+        yield f"A critical case or a whole task is invalid, and tests nothing: {trials}. Mend the task with `check`."
