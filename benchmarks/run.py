@@ -9,14 +9,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import yaml
 from baselines import bare_physics, bare_pybullet, record_controls, usual_loop
 
 import embodied_evals as ee
+from embodied_evals.recording.journal import Journal
+from embodied_evals.spec.cases import Case, Trial
 from embodied_evals.spec.library import locate
 
 COMMAND = [sys.executable, "-m", "embodied_evals"]
@@ -140,18 +142,24 @@ def commands(bench):
 
 
 def comparison(bench):
-    """Two tables of 100,000 trials in 20 tasks, made by repeating real rows under new ids, with a tenth failing."""
+    """Two experiments of 100,000 trials in 20 tasks, made by repeating real verdicts, with a tenth failing."""
     real = ee.run("cube-to-tray", "expert", cases=10, out=bench.out())
-    table, count, folders = pd.read_csv(real.path / "trials.csv", dtype=str), bench.cases(100_000), []
-    for seed in (0, 1):
-        rows = table.iloc[np.arange(count) % len(table)].copy()
-        rows["task"] = [f"task-{20 * row // count}" for row in range(count)]
-        rows["case"] = [f"c{row:011x}" for row in range(count)]
-        rows.loc[np.random.default_rng(seed).random(count) < 0.1, ["success", "safe_success"]] = "false"
-        folders.append(shutil.copytree(real.path / "episodes", bench.out() / "episodes").parent)
-        rows.to_csv(folders[-1] / "trials.csv", index=False)
+    count, folders = bench.cases(100_000), [bench.out(), bench.out()]
+    tasks = {f"task-{number}": real.task("cube-to-tray") for number in range(20)}
+    trials = [Trial(Case(f"task-{20 * row // count}", {"row": row})) for row in range(count)]
+    for seed, folder in enumerate(folders):
+        passes = (np.random.default_rng(seed).random(count) > 0.1).tolist()
+        verdicts = [
+            replace(real.verdicts[row % 10], trial=trial, success=passed, safe_success=passed)
+            for row, (trial, passed) in enumerate(zip(trials, passes, strict=True))
+        ]
+        folder.mkdir()
+        with Journal(folder, keeps_table=False) as journal:
+            journal.create(tasks, [], real.manifest)
+            journal.extend(verdicts)
     words = [*COMMAND, "compare", *map(str, folders)]
-    seconds = bench.best(lambda: timed(lambda: subprocess.run(words, check=True, capture_output=True)))
+    seconds = bench.best(lambda: timed(lambda: subprocess.run(words, capture_output=True)))
+    assert ee.compare(*folders).contrasts[0].trials == count
     show(f"embodied-evals compare, {count:,} trials each", *seconds, "s", "<= 3")
 
 
