@@ -37,6 +37,11 @@ def test_more_success_never_pays_for_less_safety():
     often = ee.compare(made("old", "0" * 40, rule="0" + "1" * 39), made("new", "1" * 40, rule="0" * 12 + "1" * 28))
     assert (often.verdict, often.gate.failures, often.exit_status) == ("worse", [], 1)
     assert "rule gentle" in often.decision.why
+    somewhat = ee.compare(made("old", "01" * 20, rule="0" + "1" * 39), made("new", "1" * 40, rule="0" * 4 + "1" * 36))
+    assert (somewhat.verdict, somewhat.exit_status) == ("better", 3)
+    assert "loses 7.5 points on the rule gentle" in somewhat.gate.open_questions[0]
+    no_more = ee.compare("old", made("new", "1" * 40, rule="1" * 39 + "0"))
+    assert [bool(each.gate) for each in (once, somewhat, no_more)] == [False, False, True]
 
 
 def test_a_gain_on_one_task_does_not_hide_a_loss_on_another():
@@ -109,7 +114,7 @@ def test_a_large_loss_on_a_small_task_is_no_pass():
     tasks = ["a"] * 40 + ["b"] * 5
     result = ee.compare(made("old", "0" * 40 + "1" * 5, task=tasks), made("new", "1" * 40 + "0" * 5, task=tasks))
     assert (result.verdict, result.exit_status) == ("better", 3)
-    assert "loses 100 points on b" in result.gate.open_questions[0]
+    assert "loses 100.0 points on b" in result.gate.open_questions[0]
 
 
 def test_early_wins_do_not_pass_a_sequential_test_that_later_losses_undo():

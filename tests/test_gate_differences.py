@@ -71,14 +71,14 @@ def holder(task, path):
 
 
 def another(value, rng):
-    """Where there was no value, it is a list of the task's own name, so that a keep list asks for no other task."""
     if isinstance(value, bool):
         return not value
     if isinstance(value, int | float):
         return value + rng.uniform(0.001, 0.01)
-    if isinstance(value, list) and value:
-        return [another(value[0], rng), *value[1:]]
-    return f"{value} other" if isinstance(value, str) else ["test"]
+    if isinstance(value, list):
+        # The task's own name, so that a keep list asks for no other task.
+        return [another(value[0], rng), *value[1:]] if value else ["test"]
+    return f"{value} other"
 
 
 def rising(obs):

@@ -166,7 +166,7 @@ def test_a_rule_broken_in_a_crashed_or_invalid_trial_excuses_only_that_trial(goa
     made("old", GAIN[0] + goal, rule="1" * 25 + "0")
     assert answer("old", made("new", GAIN[1] + goal, rule="1" * 25 + "0"))[0] is True
     passed, reasons = answer("old", made("new", GAIN[1] + goal, rule="0" + "1" * 24 + "0"))
-    assert passed is False and reasons.endswith(f"crashed or invalid trials: {case(0).id}.")
+    assert passed is False and f"crashed or invalid trials: {case(0).id}." in reasons
 
 
 def test_fleets_need_all_their_evidence_too():

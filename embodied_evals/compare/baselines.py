@@ -31,8 +31,9 @@ def doubts_if_crashed(pairs: Pairs, criteria: Criteria) -> Iterator[str]:
     if not is_in_doubt.any() or not has_failed.any():
         return
     at_its_best = pairs.old.copy()
-    verdicts = [column for column in at_its_best if column in ("passed", "progress") or str(column).startswith("rule.")]
-    at_its_best.loc[is_in_doubt, verdicts] = 1.0
+    at_its_best.loc[is_in_doubt, ["passed", "progress"]] = 1.0
+    rules = [column for column in at_its_best if str(column).startswith("rule.")]
+    at_its_best[rules] = at_its_best[rules].fillna(1.0)
     is_kept = pairs.new["task"].isin(kept_by_either(pairs.baseline, pairs.candidate))
     may_lose_a_kept_case = (is_in_doubt & has_failed & is_kept).any()
     if may_lose_a_kept_case or not judge_pairs(replace(pairs, old=at_its_best), criteria).is_enough:

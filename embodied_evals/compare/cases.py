@@ -112,7 +112,8 @@ def _find_parting(case: ChangedCase) -> None:
         return
     times = [np.arange(each.dense.qpos.shape[1]) * each.dense.timestep for each in (old, new)]
     shared = times[1] <= times[0][-1] + 1e-9
-    apart = np.abs(new.dense.qpos[:, shared] - [np.interp(times[1][shared], times[0], row) for row in old.dense.qpos])
+    old_at_those_times = [np.interp(times[1][shared], times[0], row) for row in old.dense.qpos]
+    apart = np.abs(new.dense.qpos[:, shared] - old_at_those_times)
     if (is_apart := apart.max(0) > PARTED).any():
         sample = int(is_apart.argmax())
         case.parts_at, case.parts_in = (

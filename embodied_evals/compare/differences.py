@@ -6,6 +6,7 @@ answer. Only what `harmless` lists is let through.
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -93,7 +94,10 @@ def _in_task(
     """The differences between two stored tasks that are not known to be harmless."""
     if json.dumps(stored[0]) == json.dumps(stored[1]):
         return []
-    before, after = map(_in_full, stored)
+    # Tasks that this release cannot read, such as those of a later one, are compared as they are written.
+    with contextlib.suppress(pydantic.ValidationError):
+        stored = [_with_defaults(each) for each in stored]
+    before, after = map(_with_rules_by_name, stored)
     definitions = before["task"], after["task"]
     found = [Difference(key, values, sides, measure, name, definitions) for key, values in _walk(before, after)]
     return _uncovered(found, HARMLESS_IN_A_TASK)
@@ -147,20 +151,16 @@ def _unrecorded_code(stored: dict[str, Any]) -> str:
     return ""
 
 
-def _in_full(stored: dict[str, Any]) -> dict[str, Any]:
-    """A stored task with every default written out, and its rules by name."""
-    task = _with_defaults(TaskFile, stored.get("task", {}))
-    task["scene"] = _with_defaults(Scene, task.get("scene", {}))
-    task["safety"] = {name: rule for entry in task.get("safety", ()) for name, rule in entry.items()}
-    return {"terms": {}, "code": {}, **stored, "task": task}
+def _with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
+    task = TaskFile.model_validate(stored["task"]).model_dump(mode="json", exclude_none=True)
+    task["scene"] = Scene.model_validate(task["scene"]).model_dump(mode="json", exclude_none=True)
+    return stored | {"task": task}
 
 
-def _with_defaults(model: type[pydantic.BaseModel], data: dict[str, Any]) -> dict[str, Any]:
-    """Data that has a key which this release does not know stays as it is."""
-    try:
-        return model.model_validate(data).model_dump(mode="json", exclude_none=True)
-    except pydantic.ValidationError:
-        return dict(data)
+def _with_rules_by_name(stored: dict[str, Any]) -> dict[str, Any]:
+    """It also has `terms` and `code` where the stored task has none, so that a difference is named in full."""
+    rules = {name: rule for entry in stored["task"]["safety"] for name, rule in entry.items()}
+    return {"terms": {}, "code": {}, **stored, "task": stored["task"] | {"safety": rules}}
 
 
 def _walk(before: Any, after: Any, key: Key = ()) -> Iterator[tuple[Key, tuple[Any, Any]]]:

@@ -34,6 +34,10 @@ class Gate:
             return cls(None, failures, open_questions)
         return cls(True)
 
+    def __bool__(self) -> bool:
+        """So that `assert result.gate` holds only if it passed."""
+        return self.passed is True
+
     @property
     def exit_status(self) -> int:
         return {True: 0, False: 1, None: 3}[self.passed]
@@ -75,7 +79,10 @@ def _newly_broken_rules(
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """What the baseline broke in an invalid or a crashed trial excuses that one trial, and no other."""
     for rule in pairs.candidate.rules[task]:
-        broken = trials[trials[f"rule.{rule}"] == 0]
+        is_broken = trials[f"rule.{rule}"] == 0
+        if not is_broken.any():
+            continue
+        broken = trials[is_broken]
         if rule not in pairs.baseline.rules.get(task, ()):
             yield f"It breaks {rule} in {task}, which the baseline was not graded on", broken
             continue

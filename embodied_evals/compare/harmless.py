@@ -79,7 +79,7 @@ def _no_policy_reads_the_goal(difference: Difference) -> bool:
 def _nothing_looks(difference: Difference) -> bool:
     """A scanner counts too: it passes through a zone only if that has no colour."""
     for task in difference.definitions:
-        scene = task["scene"]
+        scene = task.get("scene", {})
         robots = [scene.get("robot") or {}, *scene.get("robots", {}).values()]
         if scene.get("cameras") or scene.get("gymnasium") or any(robot.get("scanners") for robot in robots):
             return False

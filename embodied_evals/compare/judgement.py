@@ -73,10 +73,13 @@ def pass_rate_doubt(margin: float, more: int | None) -> str:
 
 
 def losses_in_parts(contrasts: Sequence[Contrast], margin: float) -> list[str]:
-    """A small task or a rare rule can lose much, yet fall short of `worse` once that is corrected for the rest."""
+    """Losses that fall short of `worse`, once that is corrected for the other tests, and that a gain must not hide."""
     whole, *parts = contrasts
-    return [
-        f"It loses {-100 * row.difference:.0f} points {where(row, whole)}. Run more cases, to tell that from chance."
-        for row in parts
-        if row.high < -margin
-    ]
+    doubts = []
+    for row in parts:
+        is_beyond_the_margin = row.high < -margin
+        may_be_less_safe = row.rule and row.difference < 0 and row.low <= -margin
+        if is_beyond_the_margin or may_be_less_safe:
+            loss = f"It loses {-100 * row.difference:.1f} points {where(row, whole)}"
+            doubts.append(f"{loss}, and a loss of {100 * margin:g} is not ruled out. Mend that, or run more cases.")
+    return doubts

@@ -77,7 +77,18 @@ def rank(experiments: Sequence[str | Path | Experiment], *, margin: float = MARG
         if len(own) > len(common):
             notes.append(f"{side.path} has {count(len(own) - len(common), 'trial')} that another lacks.")
     standings = [_standing(side, MEASURES[measure]) for side in sides]
+    notes += _order(standings, whole, sides, measure)
+    for (earlier, later), standing in zip(itertools.pairwise(whole), standings[1:], strict=True):
+        step = compare_results(earlier, later, criteria, show_heldout=False)
+        standing.change, standing.verdict, standing.gate = step.contrasts[0].difference, step.verdict, step.gate.passed
+        notes += [f"{earlier.name} and {later.name}: {each}" for each in (*step.gate.open_questions, *step.notes)]
+    cases = len(sides[0].table.drop_duplicates(["task", "case"]))
+    return Ranking(cases, standings, list(dict.fromkeys(notes)))
 
+
+def _order(standings: list[Standing], whole: list[Results], sides: list[Results], measure: str) -> list[str]:
+    """Sets who beats whom, by `sides`, which have only the common trials. Returns why some could not be ordered."""
+    notes = []
     p_values: dict[tuple[int, int], float] = {}
     for first, second in itertools.combinations(range(len(sides)), 2):
         differences = obstacles(whole[first], whole[second], measure)
@@ -90,13 +101,7 @@ def rank(experiments: Sequence[str | Path | Experiment], *, margin: float = MARG
         if p <= ALPHA:
             standings[winner].beats.append(standings[loser].experiment)
             standings[loser].rank += 1
-
-    for (earlier, later), standing in zip(itertools.pairwise(whole), standings[1:], strict=True):
-        step = compare_results(earlier, later, criteria, show_heldout=False)
-        standing.change, standing.verdict, standing.gate = step.contrasts[0].difference, step.verdict, step.gate.passed
-        notes += [f"{earlier.name} and {later.name}: {each}" for each in (*step.gate.open_questions, *step.notes)]
-    cases = len(sides[0].table.drop_duplicates(["task", "case"]))
-    return Ranking(cases, standings, list(dict.fromkeys(notes)))
+    return notes
 
 
 def _standing(side: Results, column: str) -> Standing:

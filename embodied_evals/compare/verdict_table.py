@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow
 import pyarrow.json
 
+from embodied_evals.errors import InputError, Place
 from embodied_evals.recording.episode import End
 from embodied_evals.recording.experiment import JOURNAL, PLAN, Experiment
 from embodied_evals.recording.verdict import Verdict
@@ -63,15 +64,19 @@ def read_verdict_table(experiment: Experiment) -> pd.DataFrame:
 
 def read_reasons(folder: Path, trials: Iterable[TrialKey]) -> dict[TrialKey, str]:
     """What went wrong in each of a few trials. Only their lines are parsed."""
-    starts = tuple(_line_start(trial) for trial in trials)
-    with (folder / JOURNAL).open("rb") as journal:
-        verdicts = [Verdict.from_data(json.loads(line)) for line in journal if line.startswith(starts)]
+    starts = {_line_start(trial) for trial in trials}
+    with (folder / JOURNAL).open("rb", buffering=2**20) as journal:
+        lines = [line for line in journal if line.endswith(b"\n") and line[: line.find(b',"split":')] in starts]
+    try:
+        verdicts = [Verdict.from_data(json.loads(line)) for line in lines]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"the file is damaged ({error!r:.100}).", Place(str(folder / JOURNAL))) from None
     return {verdict.key: verdict.reason for verdict in verdicts}
 
 
 def _line_start(trial: TrialKey) -> bytes:
     key = json.dumps(dict(zip(KEY, trial, strict=True)), separators=(",", ":"))
-    return key.removesuffix("}").encode() + b","
+    return key.removesuffix("}").encode()
 
 
 def _read_lines(path: Path, fields: dict[str, pyarrow.DataType]) -> pd.DataFrame:

@@ -99,7 +99,7 @@ def _own_cases(plan: Plan, task: Task, count: int | None, seed: int, split: str)
         raise InputError(cause, task.source.place("vary"))
     cases = make_cases(task, count, seed, split)
     if count and len(cases) < count:
-        found = f"{len(cases)} different case{'s' * (len(cases) != 1)}"
+        found = words.count(len(cases), "different case")
         plan.notes.append(f"{task.name} has only {found} to run, not {count}. Vary more, or use --repeats.")
     if skipped := [
         case for case in listed_cases(task, task.settings.cases) if case.critical and split not in ("all", case.split)
