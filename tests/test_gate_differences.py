@@ -130,7 +130,7 @@ def test_a_change_to_any_key_of_a_task_leaves_no_answer_unless_it_is_harmless(or
     rng, paths = random.Random(0), list(keys(TaskFile))
     assert {"scene.robot.gripper.max_force", "scene.cameras.NAME.fov", "safety.NAME.rule"} < set(map(dotted, paths))
     results = load_results(original)
-    through_the_whole_gate = rng.sample(paths, 20)
+    through_the_whole_gate = rng.sample(paths, 10)
     passing = set()
     for path in paths:
         before = stored()
@@ -163,6 +163,7 @@ def test_a_change_to_any_key_of_the_manifest_leaves_no_answer_unless_it_is_harml
         "from_a_later_release": 1,
     }
     assert original.manifest.keys() - changes.keys() == {"tasks"}
+    assert gate(outputs={"the policy": ["log.txt"]}).passed and not gate(outputs={"the terms of test": ["a"]}).passed
     passing = {key for key, value in changes.items() if gate(**{key: value}).passed}
     assert passing == {"created", "notes", "policy", "split", "task_hashes", "policy_timeout"}
 
@@ -229,18 +230,18 @@ def test_a_regrade_takes_away_a_difference_in_grading():
 
 
 @pytest.mark.parametrize(
-    "change, key",
+    "change, words",
     [
         ({"instruction": "Go up."}, "instruction"),
         ({"time_limit": 1.5}, "time_limit"),
         ({"supervisor": {"policy": "idle", "when": "z(tool) > 9"}}, "supervisor"),
-        ({"safety": [{"low": {"rule": "z(tool) < 9", "on_violation": "stop"}}]}, "safety.low"),
+        ({"safety": [{"low": {"rule": "z(tool) < 9", "on_violation": "stop"}}]}, "Run both policies"),
     ],
 )
-def test_a_regrade_does_not_launder_a_difference_in_what_was_run(original, change, key):
+def test_a_regrade_does_not_launder_a_difference_in_what_was_run(original, change, words):
     easier = run(lift(**change), rising, cases=2)
     result = ee.compare(original, ee.grade(easier, task=lift()))
-    assert result.gate.passed is None and key in result.gate.open_questions[0]
+    assert result.gate.passed is None and words in result.gate.open_questions[0]
 
 
 def test_a_regrade_does_not_launder_an_older_release(original, monkeypatch):

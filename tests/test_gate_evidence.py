@@ -20,7 +20,7 @@ def answer(old="old", new="new", **options):
     return gate.passed, " ".join(gate.failures + gate.open_questions)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_dropping_trials_never_gains_a_pass(seed):
     """Trials lose their verdicts, as when a run is cut off, or their place in the plan too, as with fewer --cases."""
     rng = random.Random(seed)

@@ -32,7 +32,7 @@ def doubts_if_crashed(pairs: Pairs, criteria: Criteria) -> Iterator[str]:
         return
     at_its_best = pairs.old.copy()
     at_its_best.loc[is_in_doubt, ["passed", "progress"]] = 1.0
-    rules = [column for column in at_its_best if str(column).startswith("rule.")]
+    rules = [column for column in at_its_best.columns if column.startswith("rule.")]
     at_its_best[rules] = at_its_best[rules].fillna(1.0)
     is_kept = pairs.new["task"].isin(kept_by_either(pairs.baseline, pairs.candidate))
     may_lose_a_kept_case = (is_in_doubt & has_failed & is_kept).any()
