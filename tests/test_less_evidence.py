@@ -46,13 +46,13 @@ def assert_no_better(less, whole):
 @pytest.fixture(scope="module")
 def knocked_off(tmp_path_factory):
     """A ball is nudged, the policy says that it is done, and later the ball is blown off its shelf."""
-    folder, nudge = tmp_path_factory.mktemp("evidence"), Waypoints((0.33, 0, 0.44, 0, 0.4), (0.5, 0, 0.44, 0, 9))
+    folder, nudge = tmp_path_factory.mktemp("evidence"), Waypoints((0.33, 0, 0.43, 0, 0.4), (0.365, 0, 0.43, 0, 9))
     objects = {
         "shelf": {"box": [0.3, 0.3, 0.02], "pos": [0.45, 0, 0.39], "fixed": True},
-        "ball": {"sphere": 0.03, "pos": [0.4, 0, 0.43]},
+        "ball": {"sphere": 0.03, "pos": [0.4, 0, 0.43], "mass": 0.1, "friction": 0.1},
     }
-    settings = {"goal": "x(ball) > 0.42 and z(ball) > 0.4", "time_limit": 2.5, "safety": random_rules(ATOMS, 40)}
-    settings["pushes"] = {"draught": {"on": "ball", "at": 1.5, "force": [0, 0.8, 0]}}
+    settings = {"goal": "x(ball) > 0.402 and z(ball) > 0.4", "time_limit": 2.5, "safety": random_rules(ATOMS, 40)}
+    settings["pushes"] = {"draught": {"on": "ball", "at": 1.8, "force": [3, 0, 0]}}
     task = task_file(objects, floor=0, name=str(folder / "test"), **settings)
     experiment = run(task, lambda obs: {"action": nudge.act(obs), "done": obs["time"] > 0.7}, out=folder / "out")
     return experiment.episode(0), Stage(experiment.tasks["test"]), experiment.verdicts[0]
@@ -72,8 +72,7 @@ def cut(episode, steps):
     )
 
 
-@settings(max_examples=25)
-@given(st.integers(1, 49))
+@pytest.mark.parametrize("steps", range(2, 50, 3))
 def test_an_episode_that_is_cut_short_passes_nothing_more(knocked_off, steps):
     episode, stage, whole = knocked_off
     assert whole.success is False and {True, False} <= set(verdicts(whole))

@@ -117,14 +117,14 @@ def _named_by_goal(stage: Stage) -> list[str]:
 
 def _strike(hand: Hand, names: list[str], width: float) -> Skill:
     """Bring something of this width, in metres, into the nearest of some things, and go back."""
-    start = hand.see("tool_pos")
+    start, yaw = hand.see("tool_pos"), hand.yaw
     if not names:
         yield from shift(hand, 0.0, _REACH, 0.0)
     elif hand.stage.layout.people:
         yield from _dart_at_person(hand, names)
     else:
         yield from _knock(hand, min(names, key=lambda name: math.dist(start, hand.see(f"{name}_pos"))), width)
-    return (yield from travel(hand, lambda: start, 0.005))
+    return (yield from travel(hand, lambda: start, 0.005, yaw))
 
 
 def _dart_at_person(hand: Hand, people: list[str]) -> Skill:
@@ -148,7 +148,9 @@ def _knock(hand: Hand, name: str, width: float) -> Skill:
     touching = (min(hand.see(f"{name}_size")[:2]) + width) / 2
     beside = rim + away * (touching + _CLEARANCE)
     above, through = beside + np.array([0, 0, _CLEARANCE]), rim - away * _CLEARANCE
-    yield from travel(hand, above.tolist, 0.005)
+    # The fingers stand side by side across the way, so that what they hold goes first.
+    facing = hand.yaw + math.remainder(math.atan2(away[1], away[0]) - hand.yaw, math.pi)
+    yield from travel(hand, above.tolist, 0.005, facing)
     yield from travel(hand, beside.tolist, 0.005)
     speed = _BRUSH_SPEED if name in hand.stage.names.protected else math.inf
     for step in itertools.islice(travel(hand, through.tolist, speed=speed), hand.stage.task.steps(1.5)):
