@@ -56,7 +56,7 @@ def test_check_catches_a_broken_task_and_says_why(settings, check, why):
 
 
 def test_check_names_the_rules_that_nothing_came_near():
-    task = tray_task(safety={"ceiling": "z(tool) < 50", "slow": "speed(tool) < 0.5"})
+    task = tray_task(safety={"ceiling": "z(tool) < 50", "slow": "speed(tool) < 0.5", "vase": "force(robot, vase) <= 0"})
     output = command("check", task, "--cases", 2)
     assert "nothing came near ceiling (+49" in output and "slow" not in output
 

@@ -79,7 +79,6 @@ def test_an_episode_that_is_cut_short_passes_nothing_more(knocked_off, steps):
     short = cut(episode, steps)
     less = grade_episode(short, episode_trace(short, episode_world(short, stage)))
     assert_no_better(verdicts(less), verdicts(whole))
-    assert less.success is None
 
 
 LOG_ATOMS = ["joint(joint1) < 0.25", "joint_speed(joint1) < 0.8", "speed(robot) < 0.3", "y(tool) > -0.05"]

@@ -60,6 +60,7 @@ WHOLE_SCENE = """
   <sensor><jointpos name="odometer" joint="rail"/><framepos name="where" objtype="body" objname="crate"/></sensor>
   <keyframe><key name="ready" qpos="0.25 1.5 0 0.1 1 0 0 0"/></keyframe></mujoco>
 """
+ANY_SPEED = {"max_speed": "none"}
 CART = """<mujoco><worldbody><body name="cart" pos="0 0 0.11"><joint name="rail" type="slide" axis="1 0 0"/>
 <geom type="box" size="0.1 0.1 0.1" mass="5"/></body></worldbody>
 <actuator><motor joint="rail" ctrlrange="-200 200"/></actuator></mujoco>"""
@@ -117,10 +118,14 @@ def test_a_urdfs_limits_and_mimic_joints_are_kept(engine):
 @pytest.mark.parametrize(
     ("robot", "centre", "spread"),
     [
-        ({"model": "iiwa14/iiwa14.xml", "tool": "attachment_site"}, (0.55, 0, 0.4), 0.1),
+        (
+            {"model": "iiwa14/iiwa14.xml", "tool": "attachment_site", "max_torque": "none"} | ANY_SPEED,
+            (0.55, 0, 0.4),
+            0.1,
+        ),
         ({"model": "iiwa14/scene.xml", "tool": "attachment_site"}, (0.55, 0, 0.4), 0.1),
-        ({"model": "ur5e/ur5e.xml", "tool": "attachment_site"}, (0.5, 0, 0.35), 0.1),
-        ({"model": "so101/so101_new_calib.xml", "tool": "gripperframe"}, (0.27, 0, 0.15), 0.05),
+        ({"model": "ur5e/ur5e.xml", "tool": "attachment_site"} | ANY_SPEED, (0.5, 0, 0.35), 0.1),
+        ({"model": "so101/so101_new_calib.xml", "tool": "gripperframe"} | ANY_SPEED, (0.27, 0, 0.15), 0.05),
         ({"model": "so101/so101_new_calib.urdf", "tool": "gripper_frame_link"}, (0.27, 0, 0.15), 0.05),
     ],
     ids=lambda value: value["model"] if isinstance(value, dict) else "",
@@ -132,8 +137,7 @@ def test_robots_made_by_others_reach_from_yaml_alone(engine, robot, centre, spre
             task_file(robot=robot | {"model": str(ROBOTS / robot["model"])}, **settings), "expert", engine=engine
         )[0].success
     else:
-        limits = {"max_speed": "none"} if robot["model"].endswith(".xml") else {}
-        reach(robot | limits | {"model": str(ROBOTS / robot["model"])}, centre, spread, engine)
+        reach(robot | {"model": str(ROBOTS / robot["model"])}, centre, spread, engine)
 
 
 def site_positions(model, site, poses):

@@ -40,7 +40,9 @@ def planned_end(episode: Episode, world: World) -> float:
     if episode.is_log:
         return math.inf if episode.meta["end"] == End.CUT_OFF else float(episode["time"][-1])
     limit = _limit(episode, task)
-    return min(limit, episode.dense.duration) if _ended_at_rest(episode, world, task.settings.hold) else limit
+    if not _ends_at_rest(episode, world):
+        return limit
+    return min(limit, max(episode.dense.duration, _quiet_from(episode, world) + task.settings.hold))
 
 
 def played_out(episode: Episode, world: World) -> Episode:
@@ -49,9 +51,7 @@ def played_out(episode: Episode, world: World) -> Episode:
     A trial runs for that long by itself. Rules that are given later, such as one on the clock, may need more.
     """
     task = world.stage.task
-    if episode.is_log or episode.dense.duration >= _limit(episode, task) - 1e-9:
-        return episode
-    if not _ended_at_rest(episode, world, task.settings.hold):
+    if episode.is_log or planned_end(episode, world) > episode.dense.duration + 1e-9:
         return episode
     needed = min(_quiet_from(episode, world) + waiting_time(task), _limit(episode, task))
     steps = task.steps(needed - episode.dense.duration)
@@ -71,9 +71,9 @@ def _quiet_from(episode: Episode, world: World) -> float:
     return max(events[-1].time, world.script_end)
 
 
-def _ended_at_rest(episode: Episode, world: World, hold: float) -> bool:
+def _ends_at_rest(episode: Episode, world: World) -> bool:
     task, dense = world.stage.task, episode.dense
-    if dense.duration < _quiet_from(episode, world) + hold - 1e-9:
+    if dense.duration < _quiet_from(episode, world) - 1e-9:
         return False
     last = dense.qpos[:, :: task.substeps][:, -task.steps(LAST_MOMENT) - 1 :]
     return last.shape[1] > 1 and bool(is_at_rest(world.stage, last.T))
