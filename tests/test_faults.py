@@ -17,6 +17,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import embodied_evals as ee
+from embodied_evals.guest.processes import children_of
 from embodied_evals.judges.asking import Judge
 from embodied_evals.policies.loading import PolicySource
 from embodied_evals.rollout import crew
@@ -31,8 +32,8 @@ def test_a_worker_that_hangs_outside_the_policy_is_replaced(monkeypatch):
 
     def stop_the_first(worker):
         if not stopped:
-            stopped.append(worker._process)
-            os.kill(worker._process.pid, signal.SIGSTOP)
+            stopped.append(worker._process.keeper)
+            os.kill(children_of(stopped[0].pid)[0], signal.SIGSTOP)
         return receive(worker)
 
     monkeypatch.setattr(crew._Worker, "receive", stop_the_first)

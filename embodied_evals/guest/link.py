@@ -11,13 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from embodied_evals.errors import InputError
+from embodied_evals.guest.processes import ProcessTree
 from embodied_evals.guest.wire import Wire
 
 # Only this package is made importable there, so that none of our dependencies shadows one of theirs.
 _MAIN = """
 import sys, types
 sys.modules["embodied_evals"] = package = types.ModuleType("embodied_evals")
-package.__path__ = [sys.argv.pop()]
+package.__path__ = [sys.argv.pop(2)]
+from embodied_evals.guest.processes import start_keeper
+start_keeper()
 from embodied_evals.guest.{0} import Service
 from embodied_evals.guest.wire import serve
 serve(Service())
@@ -40,7 +43,7 @@ class Guest:
         ours, theirs = socket.socketpair()
         with theirs:
             words = [program, "-c", _MAIN.format(module), str(theirs.fileno()), str(Path(__file__).parents[1])]
-            self._process = subprocess.Popen(words, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, stdout=2)
+            self._process = ProcessTree(words, [theirs.fileno()], stdin=subprocess.DEVNULL, stdout=2)
         self._wire = Wire(ours)
         self.close = weakref.finalize(self, _end, self._process, self._wire)
 
@@ -67,7 +70,6 @@ class Guest:
         return result
 
 
-def _end(process: subprocess.Popen[bytes], wire: Wire) -> None:
+def _end(process: ProcessTree, wire: Wire) -> None:
     wire.close()
-    process.kill()
-    process.wait()
+    process.end()

@@ -6,17 +6,16 @@ import importlib
 import importlib.util
 import json
 import os
-import signal
 import socket
 import struct
 import sys
-import threading
-import time
 import traceback
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from embodied_evals.guest.processes import ending_forks
 
 _SIZES = struct.Struct("<QQ")
 
@@ -67,15 +66,15 @@ class Wire:
 
 def serve(service: Any) -> None:
     """Call the service's methods for the other side, until that hangs up."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     wire = Wire(socket.socket(fileno=int(sys.argv[1])))
     del sys.argv[1:]
-    threading.Thread(target=end_with_parent, args=(os.getppid(),), daemon=True).start()
     try:
         while True:
             method, arguments = wire.receive()
             try:
-                wire.send([True, getattr(service, method)(*arguments)])
+                with ending_forks():
+                    result = getattr(service, method)(*arguments)
+                wire.send([True, result])
             except (Exception, SystemExit) as error:
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 wire.send(
@@ -85,13 +84,6 @@ def serve(service: Any) -> None:
         sys.stderr.flush()
         # Some simulators hang or print tracebacks as they are torn down.
         os._exit(0)
-
-
-def end_with_parent(parent: int) -> None:
-    """A process that is stuck in a user's code would not notice that the other side was killed."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(1)
 
 
 def find(reference: str) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 import threading
 import time
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator, MutableSequence
 from typing import Any
 
 from embodied_evals.guest.link import GuestError
+from embodied_evals.guest.processes import end_fork
 from embodied_evals.spec.code import describe
 
 
@@ -37,14 +39,15 @@ class Clock:
         self.elapsed = 0.0
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        board = self.board
+        board, process = self.board, os.getpid()
         board[0] = start = time.monotonic()
         try:
             try:
                 result = function(*arguments)
-            finally:
-                board[0] = 0.0
-                self.elapsed = time.monotonic() - start
+            except BaseException as error:
+                self._stop(process, start, error)
+                raise
+            self._stop(process, start, None)
         except (Exception, SystemExit) as error:
             raise as_fault(error) from None
         except _Overdue:
@@ -68,6 +71,13 @@ class Clock:
         finally:
             signal.setitimer(signal.ITIMER_REAL, *timer)
             signal.signal(signal.SIGALRM, handler)
+
+    def _stop(self, process: int, start: float, error: BaseException | None) -> None:
+        # A child that the policy forked shares the board, so it must end before it gets to that.
+        if os.getpid() != process:
+            end_fork(error)
+        self.board[0] = 0.0
+        self.elapsed = time.monotonic() - start
 
     def _look(self, *_: object) -> None:
         if self.board[0] and time.monotonic() - self.board[0] > self.timeout:

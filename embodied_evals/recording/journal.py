@@ -12,6 +12,7 @@ import os
 import re
 import shutil
 import time
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -28,6 +29,16 @@ from embodied_evals.version import __version__
 
 ENDED_EARLY = "Stopped after"
 DEFAULT_HOME = Path("recordings")
+_LOCKED: weakref.WeakSet[BinaryIO] = weakref.WeakSet()
+
+
+def _let_go_of_locks() -> None:
+    """A forked child would hold them for as long as it lives, and so keep a resumed run out."""
+    for file in list(_LOCKED):
+        file.close()
+
+
+os.register_at_fork(after_in_child=_let_go_of_locks)
 
 
 def check_free(out: Path) -> None:
@@ -85,6 +96,7 @@ class Journal:
             raise InputError("another run is writing to this folder. Wait for it to end.", Place(str(path))) from None
         except OSError:
             pass  # Some network disks have no locks.
+        _LOCKED.add(self._file)
         self._next_table = 0.0
 
     def create(self, tasks: Mapping[str, Task], trials: Sequence[Trial], provenance: dict[str, Any]) -> None:

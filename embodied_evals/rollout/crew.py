@@ -12,10 +12,8 @@ import mmap
 import os
 import pickle
 import socket
-import subprocess
 import sys
 import tempfile
-import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +23,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import cloudpickle
 
 from embodied_evals.errors import InputError
-from embodied_evals.guest.wire import end_with_parent
+from embodied_evals.guest.processes import ProcessTree, ending_forks
 
 Board = Any
 """One float: when the policy's present call began, or 0."""
@@ -35,10 +33,9 @@ Progress = Callable[[float, int], None]
 _GRACE = 3.0
 _SILENCE = 60.0
 """A worker that shows no sign of life for this many seconds, and ten of the policy's time-outs, has hung."""
-# Ctrl-C is for the parent, which then ends its workers.
 _MAIN = """
-import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)
 import json, sys; sys.path[:] = json.loads(sys.argv[3])
+from embodied_evals.guest.processes import start_keeper; start_keeper()
 from embodied_evals.rollout.crew import serve; serve()
 """
 _ANY_TEXT = {"PYTHONIOENCODING": ":backslashreplace"}
@@ -161,8 +158,10 @@ class Crew:
     def __exit__(self, *_: object) -> None:
         for worker in self._workers:
             worker.connection.close()
-        for worker in self._workers:
-            worker.end(patience=2.0 if worker.item is None and worker.is_ready else 0.0)
+        with contextlib.ExitStack() as endings:
+            for worker in self._workers:
+                is_idle = worker.item is None and worker.is_ready
+                endings.callback(worker.end, patience=2.0 if is_idle else 0.0)
 
 
 def spread(
@@ -196,9 +195,9 @@ class _Worker:
             self.board = memoryview(mmap.mmap(shared.fileno(), 8)).cast("d")
             handles = theirs.fileno(), shared.fileno()
             # What a policy prints must not mix with the command's own output, which may be JSON.
-            self._process = subprocess.Popen(
+            self._process = ProcessTree(
                 [sys.executable, "-P", "-c", _MAIN, *map(str, handles), json.dumps(list(map(str, sys.path)))],
-                pass_fds=handles,
+                handles,
                 stdout=2,
                 env=_ANY_TEXT | (_ONE_THREAD if crew_size > 1 else {}) | dict(os.environ),
             )
@@ -236,10 +235,7 @@ class _Worker:
 
     def end(self, patience: float = 0.0) -> None:
         self.connection.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(patience)
-        self._process.kill()
-        self._process.wait()
+        self._process.end(patience)
 
     def _read(self) -> Any:
         try:
@@ -258,7 +254,6 @@ def serve() -> None:
     connection = Connection(int(sys.argv[1]))
     board = memoryview(mmap.mmap(int(sys.argv[2]), 8)).cast("d")
     del sys.argv[1:]
-    threading.Thread(target=end_with_parent, args=(os.getppid(),), daemon=True).start()
     with contextlib.suppress(EOFError, ConnectionError):
         try:
             job = _unpack(connection.recv_bytes())
@@ -278,6 +273,7 @@ def serve() -> None:
 
 def _unpack(content: bytes) -> Job:
     try:
-        return pickle.loads(content)
+        with ending_forks():
+            return pickle.loads(content)
     except Exception as error:
         raise CannotTravel(str(error)) from None
