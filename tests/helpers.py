@@ -38,6 +38,27 @@ def task_file(objects=None, zones=None, robot="panda", name="test", floor=None, 
     return write(f"{name}.yaml", {"scene": scene, "goal": NEVER, "time_limit": 1, "hold": 0.2, **settings})
 
 
+def slider_task(name="slider", **settings):
+    """The cheapest task to run: one joint, one number an action, three steps, and cases that start apart."""
+    write("pendulum.xml", PENDULUM.format(axis="0 0 1"))
+    own = {"control": {"action": "joint_velocity"}, "vary": {"robot.swing": {"uniform": [-1, 1]}}}
+    own |= {"time_limit": 0.15, "hold": 0.05}
+    return task_file(robot={"model": "pendulum.xml", "tool": "tip", "max_speed": 9}, name=name, **own | settings)
+
+
+def first_actions(experiment):
+    return [experiment.episode(each)["raw_actions"][0, 0] for each in experiment.verdicts]
+
+
+def cut_off(experiment):
+    """Leave it as if it had been stopped before its last trial."""
+    journal = experiment.path / "verdicts.jsonl"
+    *kept, last = journal.read_text().splitlines(keepends=True)
+    journal.write_text("".join(kept))
+    (verdict,) = (each for each in experiment.verdicts if each.key[1] in last)
+    experiment.episode_file(verdict).unlink()
+
+
 def tray_task(name="tray", objects=None, zones=None, **settings):
     """cube-to-tray with some settings replaced, and some objects and zones added or replaced."""
     task, scene = (

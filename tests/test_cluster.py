@@ -1,6 +1,5 @@
 """Trials on a real Ray cluster."""
 
-import os
 import subprocess
 import time
 from pathlib import Path
@@ -20,6 +19,7 @@ class Policy:
     def __init__(self, weights, pause=0.0):
         self.step, self.pause = GAIN * float(Path(weights).read_text()), pause
         self.origin = " ".join([__file__, os.path.abspath(weights), os.environ.get("CUDA_VISIBLE_DEVICES", "")])
+        self.origin = self.origin.replace("/", "|")  # A recording would make a path relative.
 
     def reset(self, seed):
         self.seed = seed
@@ -65,7 +65,9 @@ def test_a_cluster_gives_the_local_table_with_no_shared_file_and_though_a_node_i
     assert Path("local/trials.csv").read_text() == Path("remote/trials.csv").read_text()
     assert local.manifest["policy"] == remote.manifest["policy"]
     origins = {remote.episode(each).happened("text")[0].detail for each in remote.verdicts}
-    assert len(origins) == 2 and not any(path.startswith(os.getcwd()) for each in origins for path in each.split())  # noqa: PTH109
+    here = str(Path.cwd()).replace("/", "|")
+    assert len(origins) == 2 and not any(path.startswith(here) for each in origins for path in each.split())
+    assert set(remote.manifest["policy"]["files"]) == {"code/p.py", "code/parts/gain.py", "w.txt"}
 
 
 @pytest.mark.parametrize(("words", "why"), [(["--ray", "local"], "HOST:PORT"), (["--gpus", "1"], "goes with --ray")])

@@ -20,6 +20,7 @@ from embodied_evals.recording.verdict import trial_data
 from embodied_evals.spec.cases import Case, Trial
 from embodied_evals.spec.cells import TRUTHS, plain
 from embodied_evals.spec.mapping import Flag
+from embodied_evals.spec.redaction import Redactor
 from embodied_evals.spec.task import Task
 from embodied_evals.stats.sampling import evened, longest_step, resample, usual_step
 from embodied_evals.version import __version__
@@ -51,6 +52,7 @@ class Cutter:
     def __init__(self, reading: Reading, task: Task, has_model: bool) -> None:
         self._reading, self._task, self._has_model = reading, task, has_model
         self._log, self._mapping, self._main = reading.log, reading.mapping, reading.main
+        self._redactor = Redactor()
         self._times = reading.clock.seconds(self._main)
         self._step = usual_step(np.nancumsum(np.diff(self._times[:MOST_SAMPLES], prepend=self._times[0]).clip(0)))
         self._longest = longest_step(self._step, self._mapping.time.max_gap)
@@ -178,7 +180,7 @@ class Cutter:
         events = [event._replace(time=float(np.clip(event.time, 0, time[-1]))) for event in events]
         early, late = (_SUBSCRIBING, self._longest) if self._mapping.episodes.gap else (_EVER, _EVER)
         self._check_one_robot(piece)
-        texts = {key: self._text(key, piece) for key in ("instruction", "robot_id", "policy")}
+        texts = {key: self._redactor.text(self._text(key, piece)) for key in ("instruction", "robot_id", "policy")}
         values = {"log": name, "episode": float(number)} | {
             key: texts[key] for key in ("robot_id", "policy") if texts[key]
         }
@@ -312,7 +314,9 @@ class Cutter:
             values = channel.values.reshape(-1)[rows]
             is_new = np.append(True, values[1:] != values[:-1]) & (values == values) & (values != "")
             for time, value in itertools.islice(zip(times[is_new].tolist(), values[is_new], strict=True), _MOST_EVENTS):
-                yield Event(time, "text", channel.stream.name or channel.name, _word(value)[:_LONGEST_TEXT])
+                yield Event(
+                    time, "text", channel.stream.name or channel.name, self._redactor.text(_word(value))[:_LONGEST_TEXT]
+                )
 
     def _outcome_of(self, piece: _Piece) -> bool | None:
         if not self._outcome:

@@ -31,6 +31,7 @@ from embodied_evals.spec.documents import Document, read_document
 from embodied_evals.spec.fields import listed
 from embodied_evals.spec.library import existing_file
 from embodied_evals.spec.mapping import UNIT_SPELLINGS, MappingFile, TimeUnits, Units
+from embodied_evals.spec.redaction import Redactor
 from embodied_evals.spec.task import Task, load_task, read_task
 
 _BYTES_A_WORKER = 20_000_000
@@ -125,7 +126,7 @@ class ImportJob:
         except InputError as error:
             for verdict in result.verdicts:
                 (self.folder / episode_path(verdict.trial)).unlink(missing_ok=True)
-            return Imported(name, error=error if error.place else InputError(error.cause, Place(str(path))))
+            return Imported(name, error=InputError(Redactor().text(error.cause), error.place or Place(str(path))))
         return result
 
 
@@ -185,7 +186,7 @@ def named_logs(logs: str | Path | Iterable[str | Path]) -> dict[Path, str]:
             "there is no bag, MCAP, table, HDF5 file or LeRobot data set here.", Place(str(paths[0])) if paths else None
         )
     counts = Counter(found.values())
-    return {path: name if counts[name] == 1 else path.as_posix() for path, name in found.items()}
+    return {path: name if counts[name] == 1 else Redactor().path(path.as_posix()) for path, name in found.items()}
 
 
 def _leave_out_copies(results: Sequence[Imported], folder: Path) -> None:

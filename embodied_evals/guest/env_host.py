@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from embodied_evals.guest.file_watch import Sighting, texts_in
+from embodied_evals.guest.scope import Scope, unwatched
 from embodied_evals.guest.sketch import Sketch
-from embodied_evals.guest.wire import find
 
 _TAPS = {"mujoco": "mujoco_tap", "pybullet": "bullet_tap"}
 _FLAGS = ("is_success", "success")
@@ -33,6 +34,16 @@ class Service:
         for package, tap in _TAPS.items():
             if importlib.util.find_spec(package):
                 importlib.import_module(f"{__package__}.{tap}").listen(self._tap_of)
+        where = settings["env"].rpartition(":")[0]
+        self._scope = Scope(where if where.endswith(".py") else "")
+        self._scope.files.name(settings["args"])
+        self._scope.files.mentions.add_texts(texts_in(settings["args"]))
+        self._scope.stay(watches_all=True)
+
+    def sightings(self) -> tuple[list[Sighting], str]:
+        """As `PolicyCode.sightings`."""
+        with unwatched():
+            return self._scope.files.news(), self._scope.files.refusal
 
     def probe(self) -> dict[str, Any]:
         """What the environment is like, with its model. A few steps show whether a reset really starts it afresh."""
@@ -97,7 +108,7 @@ class Service:
         name, args = self._settings["env"], self._settings["args"]
         _seed_globals(0)
         if name.rpartition(":")[0].endswith(".py"):
-            return find(name)(**args)
+            return getattr(self._scope.load(), name.rpartition(":")[2])(**args)
         return importlib.import_module("gymnasium").make(name, disable_env_checker=True, **args)
 
     def _reset(self, slot: _Slot, seed: int) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

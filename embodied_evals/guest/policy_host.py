@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import sys
 from types import SimpleNamespace
 from typing import Any
 
-from embodied_evals.guest.wire import find
+from embodied_evals.guest.file_watch import Sighting
+from embodied_evals.guest.isolation import Leak, PolicyCode
 
 METHODS = ("act", "act_batch", "reset", "configure", "forget")
 
@@ -23,42 +23,52 @@ def is_factory(target: Any) -> bool:
 
 
 class Service:
-    def __init__(self) -> None:
+    """Beside `start`, `make` and `call`, it has the methods of `PolicyCode`."""
+
+    def start(self, reference: str, args: dict[str, Any], home: str | None) -> None:
+        self._name = reference.rpartition(":")[2]
+        self._code = PolicyCode(reference, args, home)
+        self._code.scope.stay()
         self._policies: dict[int, Any] = {}
 
-    def load(self, reference: str) -> dict[str, Any]:
-        """Where its code is, for its identity."""
-        self._target = target = find(reference)
-        module = sys.modules[
-            (target if inspect.isclass(target) or inspect.isroutine(target) else type(target)).__module__
-        ]
-        found: list[Any] = [
-            module,
-            *(value if inspect.ismodule(value) else inspect.getmodule(value) for value in vars(module).values()),
-        ]
-        return {"files": [each.__file__ for each in found if getattr(each, "__file__", None)]}
-
-    def make(self, number: int, args: dict[str, Any], dropped: list[int]) -> list[str]:
-        """Returns the methods that the new policy has."""
+    def make(self, number: int, dropped: list[int]) -> tuple[list[str], bool]:
+        """Returns the methods that the new policy has, and `PolicyCode.drew_when_made`."""
         for old in dropped:
             self._policies.pop(old, None)
-        target = self._target
-        if is_factory(target):
-            policy = target(**args)
-        elif inspect.isfunction(target):
-            inspect.signature(target).bind(None, **args)
-            policy = functools.partial(target, **args)
-        elif args:
-            raise TypeError("it is an object already, so it takes no arguments. Name its class instead.")
-        else:
-            policy = target if hasattr(target, "act_batch") else copy.deepcopy(target)
+        target = getattr(self._code.module(), self._name)
+        policy = self._code.make(lambda: self._construct(target))
         has_method = hasattr(policy, "act") or hasattr(policy, "act_batch")
         if not has_method and not callable(policy):
             raise TypeError(f"a policy is a function, or an object with act(obs) or act_batch; got {policy!r:.80}.")
         self._policies[number] = policy if has_method else SimpleNamespace(act=policy)
-        return [name for name in METHODS if hasattr(self._policies[number], name)]
+        return [name for name in METHODS if hasattr(self._policies[number], name)], self._code.drew_when_made
 
     def call(self, number: int, method: str, *arguments: Any) -> Any:
         given = [SimpleNamespace(**arguments[0])] if method == "configure" else arguments
-        result = getattr(self._policies[number], method)(*given)
+        with self._code.scope.running():
+            result = getattr(self._policies[number], method)(*given)
         return result if method.startswith("act") else None
+
+    def begin(self, seed: int | None) -> None:
+        self._code.begin(seed)
+
+    def inspect(self) -> Leak:
+        return self._code.inspect()
+
+    def sightings(self) -> tuple[list[Sighting], str]:
+        return self._code.sightings()
+
+    def unload(self) -> bool:
+        self._policies.clear()
+        return self._code.unload()
+
+    def _construct(self, target: Any) -> Any:
+        args = self._code.args
+        if is_factory(target):
+            return target(**args)
+        if inspect.isfunction(target):
+            inspect.signature(target).bind(None, **args)
+            return functools.partial(target, **args)
+        if args:
+            raise TypeError("it is an object already, so it takes no arguments. Name its class instead.")
+        return target if hasattr(target, "act_batch") else copy.deepcopy(target)

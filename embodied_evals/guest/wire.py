@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import json
 import os
 import socket
@@ -84,17 +82,3 @@ def serve(service: Any) -> None:
         sys.stderr.flush()
         # Some simulators hang or print tracebacks as they are torn down.
         os._exit(0)
-
-
-def find(reference: str) -> Any:
-    """What `file.py:name` or `module:name` names."""
-    where, _, name = reference.rpartition(":")
-    path = Path(where).resolve()
-    sys.path.insert(0, str(path.parent if where.endswith(".py") else Path.cwd()))
-    if not where.endswith(".py"):
-        return getattr(importlib.import_module(where), name)
-    if (key := f"{path.stem}_file") not in sys.modules:
-        spec: Any = importlib.util.spec_from_file_location(key, path)
-        sys.modules[key] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[key])
-    return getattr(sys.modules[key], name)

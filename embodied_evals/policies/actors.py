@@ -6,11 +6,13 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from embodied_evals.errors import InputError
+from embodied_evals.guest.processes import ending_forks
 from embodied_evals.policies.clock import Clock, Lost, PolicyFault, as_fault
 from embodied_evals.policies.interface import TaskInfo
 from embodied_evals.policies.replies import BadReply, Replies
@@ -18,6 +20,8 @@ from embodied_evals.spec.code import describe
 
 # An object that takes long to make, as one that loads weights does, gets only as many copies as fit in this time.
 _COPYING_SECONDS = 0.25
+_IDS = itertools.count()
+"""For all batch policies, since one object may serve several runs."""
 _NUMBERS = {float, int, np.float64, np.float32}
 
 
@@ -46,6 +50,15 @@ class Actor(Protocol):
         """The trials in these slots are over."""
 
 
+class LoadedActor(Actor, Protocol):
+    """One that has a policy behind it."""
+
+    is_repeatable: bool
+
+    def close(self) -> None:
+        """End its threads."""
+
+
 class SingleActor:
     """A policy that serves one trial at a time. `make` gives a new function or object."""
 
@@ -56,12 +69,19 @@ class SingleActor:
         self._make, self._clock = make, clock
         self._policies = {0: first}
         self._used: set[int] = set()
+        self.is_repeatable = getattr(first, "is_repeatable", True)
+        self.after_first_call: Callable[[], None] = lambda: None
+        """Is called when one trial has had its turn, and the others have not."""
         self.capacity = max(1, int(_COPYING_SECONDS / max(seconds_each, 1e-6)))
 
     def configure(self, info: TaskInfo) -> None:
         self._info = info
         for policy in self._policies.values():
             _configure(policy, info)
+
+    def discard_first(self) -> None:
+        """Unless it has `reset`, the object that it was given will serve no trial."""
+        self._used.add(0)
 
     def begin(self, slots: Sequence[int], seeds: Sequence[int]) -> dict[int, PolicyFault]:
         errors, resets = {}, {}
@@ -72,6 +92,7 @@ class SingleActor:
                 if policy is None or _is_gone(policy) or (slot in self._used and not hasattr(policy, "reset")):
                     policy = self._make()
                     _configure(policy, self._info)
+                    self.after_first_call()
             except InputError as error:
                 errors[slot] = PolicyFault(str(error))
                 continue
@@ -112,10 +133,15 @@ class SingleActor:
     def end(self, slots: Sequence[int]) -> None:
         pass
 
+    def close(self) -> None:
+        pass
+
     def _calls(self, calls: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, float]]:
         """For each function and its argument, the result or the fault, and the seconds that it took."""
         clock = self._clock
-        for function, argument in calls:
+        for index, (function, argument) in enumerate(calls):
+            if index == 1:
+                self.after_first_call()
             try:
                 yield clock.call(function, argument), clock.elapsed
             except PolicyFault as fault:
@@ -132,6 +158,13 @@ class ServedActor(SingleActor):
     def end(self, slots: Sequence[int]) -> None:
         over = [self._policies[slot] for slot in slots if hasattr(self._policies.get(slot), "close")]
         list(self._threads.map(lambda policy: policy.close(), over))
+
+    def close(self) -> None:
+        # Closing the connections first wakes the threads that wait on them.
+        for policy in self._policies.values():
+            if hasattr(policy, "close"):
+                policy.close()
+        self._threads.shutdown(cancel_futures=True)
 
     def _calls(self, calls: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, float]]:
         def timed(call: tuple[Any, Any]) -> tuple[Any, float]:
@@ -163,9 +196,9 @@ class BatchActor:
 
     def __init__(self, make: Callable[[], Any], policy: Any, clock: Clock) -> None:
         self._make, self._policy, self._clock = make, policy, clock
-        self._counter = itertools.count()
         self._trials: dict[int, tuple[int, int]] = {}
         self.sees_everything = getattr(policy, "_is_reference", False)
+        self.is_repeatable = getattr(policy, "is_repeatable", True)
 
     def configure(self, info: TaskInfo) -> None:
         self._info = info
@@ -174,9 +207,12 @@ class BatchActor:
     def end(self, slots: Sequence[int]) -> None:
         pass
 
+    def close(self) -> None:
+        pass
+
     def begin(self, slots: Sequence[int], seeds: Sequence[int]) -> dict[int, PolicyFault]:
         over = [self._trials[slot][0] for slot in slots if slot in self._trials]
-        self._trials.update({slot: (next(self._counter), seed) for slot, seed in zip(slots, seeds, strict=True)})
+        self._trials.update({slot: (next(_IDS), seed) for slot, seed in zip(slots, seeds, strict=True)})
         try:
             if _is_gone(self._policy):
                 self._policy = self._make()
@@ -205,7 +241,7 @@ class BatchActor:
         return replies
 
 
-def make_actor(make: Callable[[], Any], clock: Clock, is_only_one: bool = False) -> Actor:
+def make_actor(make: Callable[[], Any], clock: Clock, is_only_one: bool = False) -> LoadedActor:
     """`is_only_one` says that `make` gives the same stateful object each time."""
     start = time.perf_counter()
     first = make()
@@ -222,7 +258,10 @@ def make_actor(make: Callable[[], Any], clock: Clock, is_only_one: bool = False)
 def _configure(policy: Any, info: TaskInfo) -> None:
     try:
         if hasattr(policy, "configure"):
-            policy.configure(info)
+            # Actions are clipped to these bounds, so the policy gets its own copy.
+            own = replace(info, low=info.low.copy(), high=info.high.copy(), observations=dict(info.observations))
+            with ending_forks():
+                policy.configure(own)
     except InputError:
         raise
     except Exception as error:

@@ -2,39 +2,73 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from embodied_evals.errors import InputError
+from embodied_evals.guest.file_watch import Sighting
+from embodied_evals.guest.isolation import Leak
 from embodied_evals.guest.link import Guest, GuestError
 from embodied_evals.policies.actors import Bystander
 from embodied_evals.policies.interface import TaskInfo
 
 
 class Elsewhere:
-    """One interpreter for all the copies of a policy. After a crash or a time-out it starts again."""
+    """One interpreter for all the copies of a policy, and their `Code`. After a crash or a time-out it starts again."""
 
-    def __init__(self, python: str, reference: str, args: Mapping[str, Any]) -> None:
-        self._python, self._reference, self._args = python, reference, dict(args)
+    def __init__(self, python: str, reference: str, args: Mapping[str, Any], home: str | None) -> None:
+        self._python, self._reference, self._args, self._home = python, reference, dict(args), home
         self._numbers = itertools.count()
         self.dropped: list[int] = []
+        self.drew_when_made = False
         self._start()
+        self._has_restarted = False
+
+    @property
+    def is_intact(self) -> bool:
+        return self.guest.is_alive and not self._has_restarted
 
     def make(self) -> Any:
         if not self.guest.is_alive:
             self._start()
         number, dropped, self.dropped = next(self._numbers), self.dropped, []
-        return _Copy(self, number, self._ask("make", number, self._args, dropped))
+        methods, self.drew_when_made = self._ask("make", number, dropped)
+        return _Copy(self, number, methods)
+
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def begin(self, seed: int | None) -> None:
+        self._ask("begin", seed)
+
+    def inspect(self) -> Leak:
+        with contextlib.suppress(GuestError):
+            return Leak(*self.guest.call("inspect"))
+        self.guest.close()
+        return Leak()
+
+    def sightings(self) -> tuple[list[Sighting], str]:
+        with contextlib.suppress(GuestError):
+            news, refusal = self.guest.call("sightings")
+            return [Sighting(*each) for each in news], refusal
+        self.guest.close()
+        return [], ""
+
+    def unload(self) -> bool:
+        if not self.guest.is_alive:
+            self._start()
+        self._has_restarted = False
+        return self._ask("unload")
+
+    def close(self) -> None:
+        self.guest.close()
 
     def _start(self) -> None:
-        self.guest = Guest(self._python, "policy_host")
-        about = self._ask("load", self._reference)
-        home = Path(about["files"][0]).parent
-        self.files = sorted({path for path in map(Path, about["files"]) if path.parent == home})
-        """The policy's file, and the modules beside it that it imports."""
+        self.guest, self._has_restarted = Guest(self._python, "policy_host"), True
+        self._ask("start", self._reference, self._args, self._home)
 
     def _ask(self, *words: Any) -> Any:
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -91,6 +91,12 @@ class Episode:
     def terms(self) -> dict[str, np.ndarray]:
         """The values of users' signals and predicates."""
         return {path: values for path, values in self.arrays.items() if path.startswith("terms/")}
+
+    def without_stale_terms(self, stored_task: Mapping[str, Any]) -> Episode:
+        """Without the values of terms that were computed by other code than that of this task."""
+        then, now = (each.get("code", {}).get("terms", {}) for each in (self.meta["definition"], stored_task))
+        stale = tuple(f"terms/{name}-" for name in now if then.get(name) != now[name])
+        return replace(self, arrays={path: each for path, each in self.arrays.items() if not path.startswith(stale)})
 
     def __getitem__(self, path: str) -> np.ndarray:
         return self.arrays[path.lstrip("/")]

@@ -21,9 +21,11 @@ from embodied_evals.errors import InputError, Place
 from embodied_evals.recording.episode import ASSETS, End
 from embodied_evals.recording.experiment import JOURNAL, MANIFEST, PLAN, TABLE, Experiment
 from embodied_evals.recording.files import FORMAT_VERSION, PARTIAL, write_whole
+from embodied_evals.recording.sharing import redacted_policy, redacted_verdict
 from embodied_evals.recording.tables import streamed_csv
 from embodied_evals.recording.verdict import Verdict, trial_data
 from embodied_evals.spec.cases import Trial
+from embodied_evals.spec.redaction import Redactor
 from embodied_evals.spec.task import Task
 from embodied_evals.version import __version__
 
@@ -98,6 +100,7 @@ class Journal:
             pass  # Some network disks have no locks.
         _LOCKED.add(self._file)
         self._next_table = 0.0
+        self._redactor = Redactor().with_environment()
 
     def create(self, tasks: Mapping[str, Task], trials: Sequence[Trial], provenance: dict[str, Any]) -> None:
         """Write the plan, the models and, last, the manifest that makes the folder an experiment."""
@@ -115,7 +118,7 @@ class Journal:
             "task_hashes": {name: task.hash for name, task in tasks.items()},
             "tasks": {name: task.stored for name, task in tasks.items()},
         }
-        write_whole(self.path / MANIFEST, json.dumps(manifest, indent=1).encode())
+        self._write_manifest(manifest)
         self._write_table()
 
     def mend(self) -> None:
@@ -136,12 +139,17 @@ class Journal:
         write_whole(self.path / PLAN, _lines(map(trial_data, trials)))
 
     def amend(self, **entries: Any) -> None:
-        manifest = Experiment(self.path).manifest | entries
-        write_whole(self.path / MANIFEST, json.dumps(manifest, indent=1).encode())
+        manifest = Experiment(self.path).manifest
+        if json.dumps(manifest | entries) != json.dumps(manifest):
+            self._write_manifest(manifest | entries)
+
+    def note(self, text: str) -> None:
+        """Add a note, unless the manifest has it."""
+        self.amend(notes=list(dict.fromkeys([*Experiment(self.path).manifest["notes"], text])))
 
     def extend(self, verdicts: Sequence[Verdict]) -> list[int]:
         """Add trials that were not planned. Returns where in the file each one's line starts."""
-        lines = [_lines([verdict.to_data()]) for verdict in verdicts]
+        lines = [self._line(verdict) for verdict in verdicts]
         starts = itertools.accumulate(map(len, lines), initial=self._file.seek(0, os.SEEK_END))
         _append(self._file, b"".join(lines))
         # A verdict counts only once it is in the plan, so that comes last.
@@ -153,7 +161,7 @@ class Journal:
             _append(plan, _lines(map(trial_data, trials)))
 
     def add(self, verdict: Verdict) -> None:
-        _append(self._file, _lines([verdict.to_data()]))
+        _append(self._file, self._line(verdict))
         if time.monotonic() > self._next_table:
             self._write_table()
 
@@ -164,6 +172,16 @@ class Journal:
         with self._file:
             if (self.path / MANIFEST).exists():
                 self._write_table()
+
+    def _line(self, verdict: Verdict) -> bytes:
+        return _lines([redacted_verdict(verdict, self._redactor).to_data()])
+
+    def _write_manifest(self, manifest: dict[str, Any]) -> None:
+        """A regrade copies the provenance of an experiment, which an earlier release may have left as it was given."""
+        redactor = Redactor(manifest["policy"].get("args")).with_environment()
+        texts = {key: redactor.data(manifest[key]) for key in ("notes", "logs") if key in manifest}
+        policy = redacted_policy(manifest["policy"], redactor)
+        write_whole(self.path / MANIFEST, json.dumps(manifest | texts | {"policy": policy}, indent=1).encode())
 
     def _write_table(self) -> None:
         if not self._keeps_table:

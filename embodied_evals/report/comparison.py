@@ -6,9 +6,12 @@ import html
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
+from embodied_evals.recording.experiment import MANIFEST, Experiment
+from embodied_evals.recording.sharing import experiment_redactor
 from embodied_evals.words import count
 
 if TYPE_CHECKING:
@@ -95,6 +98,7 @@ def details(case: ChangedCase) -> list[str]:
 
 def markdown(comparison: Comparison) -> str:
     """A summary for a pull request."""
+    comparison = _fit_to_share(comparison)
     lines = [f"### embodied-evals: gate {GATE[comparison.gate.passed]}, verdict `{comparison.verdict}`", ""]
     lines += [_inert(f"{comparison.candidate} against {comparison.baseline}. {verdict_line(comparison)}"), ""]
     lines += [f"- {_inert(line)}" for line in gate_lines(comparison)]
@@ -111,6 +115,7 @@ def markdown(comparison: Comparison) -> str:
 
 def junit(comparison: Comparison) -> str:
     """JUnit XML: a test for the verdict, the hard reasons, and each task and rule. No answer is an error."""
+    comparison = _fit_to_share(comparison)
     gate, suite = comparison.gate, ElementTree.Element("testsuite", name="embodied-evals")
 
     def add(group: str, name: str, failures: Sequence[str], errors: Sequence[str] = ()) -> None:
@@ -143,6 +148,12 @@ def _label(row: Contrast) -> str:
         return f"  {row.rule}"
     name = "overall" if row.task == "all" else row.task
     return f"{name} progress" if row.measure == "progress" else name
+
+
+def _fit_to_share(comparison: Comparison) -> Comparison:
+    folders = (Path(comparison.baseline), Path(comparison.candidate))
+    manifests = (Experiment(folder).manifest for folder in folders if (folder / MANIFEST).is_file())
+    return experiment_redactor(manifests).data(comparison)
 
 
 def _cells(label: str, row: Contrast) -> list[str]:

@@ -12,6 +12,7 @@ from embodied_evals.grading.timeline import timeline
 from embodied_evals.recording.episode import read_episode, write_episode
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.recording.files import check_writable, save_text, saving, write_whole
+from embodied_evals.recording.sharing import episode_redactor, redacted_episode
 from embodied_evals.report.page import episode_page
 from embodied_evals.report.story import episode_of
 
@@ -40,6 +41,7 @@ def export(target: str | Path | Experiment, out: str | Path | None = None) -> Pa
         # Grading leaves the values of users' terms in the trace, so the file can be read without their code.
         grade_episode(recorded.episode, recorded.trace)
         whole = replace(whole, meta=whole.meta | {"graded_by": task.stored}, arrays=whole.arrays | recorded.trace.terms)
+        whole = redacted_episode(whole, episode_redactor(whole))
         with saving(path):
             write_episode(path, whole, task.assets)
     return path

@@ -14,6 +14,7 @@ from embodied_evals.fleet.ledger import Recent, is_monitored
 from embodied_evals.grading.recorded import Shelf
 from embodied_evals.recording.episode import damage
 from embodied_evals.recording.experiment import Experiment, not_a_sample
+from embodied_evals.recording.sharing import experiment_redactor
 from embodied_evals.recording.verdict import Verdict
 from embodied_evals.report import comparison as words
 from embodied_evals.report.breakdown import effects, spreads
@@ -21,6 +22,7 @@ from embodied_evals.report.causes import failure_groups
 from embodied_evals.report.dashboard import dashboard
 from embodied_evals.report.playback import playback
 from embodied_evals.report.summary import summarize, worst_first
+from embodied_evals.spec.redaction import Redactor
 
 MOST_ROWS = 50_000
 _EXAMPLES = 5
@@ -79,7 +81,7 @@ class Overview:
             summary["experiment"], summary["policy"] = shelf.experiment.path.resolve().name, summary["policy"]["name"]
         groups = failure_groups(self.experiment, show_heldout=self._show_heldout)
         group_of = {each.key: index for index, group in enumerate(groups) for each in group.trials}
-        return {
+        data = {
             "summaries": summaries,
             "fleet": dashboard(self.experiment) if isinstance(self.experiment, Recent) else None,
             "created": self.experiment.manifest["created"],
@@ -94,6 +96,7 @@ class Overview:
             "trials": [self._row(each) | {"group": group_of.get(each.key)} for each in self.rows[:MOST_ROWS]],
             "comparison": self._comparison() if len(self._paths) > 1 else None,
         }
+        return experiment_redactor(shelf.experiment.manifest for shelf in self._shelves).data(data)
 
     def damaged(self) -> list[str]:
         """The episodes that are missing, cut off or no episodes, of those that may be shown."""
@@ -191,4 +194,4 @@ class Overview:
 
 def named(error: InputError, experiment: Experiment) -> str:
     """The error, with its file's path from the experiment's name on."""
-    return str(error).replace(str(experiment.path), experiment.path.resolve().name, 1)
+    return Redactor().text(str(error).replace(str(experiment.path), experiment.path.resolve().name, 1))

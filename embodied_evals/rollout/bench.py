@@ -10,17 +10,21 @@ from pathlib import Path
 from typing import Any, Self
 
 from embodied_evals.errors import InputError, Interrupted, Place
+from embodied_evals.policies.identity import PolicyIdentity
 from embodied_evals.policies.loading import PolicySource
-from embodied_evals.recording.episode import End
+from embodied_evals.recording.episode import End, read_episode
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.recording.journal import Journal, default_folder, new_folder
+from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Verdict
 from embodied_evals.rollout.cluster import Cluster
 from embodied_evals.rollout.crew import CannotTravel, Crew, Inline, Progress, Workers, cores
 from embodied_evals.rollout.foreign import make_rig
+from embodied_evals.rollout.news import Note
+from embodied_evals.rollout.provenance import FilesMet, Provenance
 from embodied_evals.rollout.regrade import RegradeJob
 from embodied_evals.rollout.schedule import Schedule
-from embodied_evals.rollout.trials import TrialJob
+from embodied_evals.rollout.trials import MET_FILES, TrialJob
 from embodied_evals.rollout.wave import BaseRig
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.code import import_code
@@ -28,6 +32,8 @@ from embodied_evals.spec.files import ListedCase
 from embodied_evals.spec.plan import Plan
 
 _TRIALS_A_WORKER = 8
+_LONGEST_TIMEOUT = 1e9
+"""JSON has no infinity."""
 _UNSEEDED = "The policy cannot be seeded, so another run may differ. Its episodes still replay exactly."
 
 
@@ -84,25 +90,38 @@ class Bench:
             self._widths[name] = rig.width(setup.batch_size)
             simulators.append(rig.simulator)
         self._job = TrialJob(plan.tasks, setup.source(policy), setup.engine, setup.policy_timeout, plan.head_start)
-        self._stack = contextlib.ExitStack()
-        self._crew = _hire(self._job, setup, self._expected)
-        self._stack.push(self._crew.__exit__)
+        self._engine = {key: ", ".join(sorted({each[key] for each in simulators})) for key in ("name", "version")}
+        self.files = Provenance(PolicyIdentity(self._job.policy), plan.tasks)
         self._schedule: Schedule | None = None
-        self.provenance = {
-            "policy": self._crew.greeting.identity,
-            "engine": {key: ", ".join(sorted({each[key] for each in simulators})) for key in ("name", "version")},
-            "notes": plan.notes + [_UNSEEDED] * ("repeatable" in self._crew.greeting.identity),
-        }
+        with contextlib.ExitStack() as stack:
+            self._crew = _hire(self._job, setup, self._expected)
+            stack.push(self._crew.__exit__)
+            self.files.policy.is_repeatable = self._crew.greeting.is_repeatable
+            self.files.start(self._crew.greeting.files)
+            if self.files.change:
+                raise InputError(f"{self.files.change} changed as it was loaded. Start again once it is whole.")
+            self._stack = stack.pop_all()
+        self._policy_as_loaded = {key: value for key, value in self.files.policy_record().items() if key != "files"}
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        notes = list(self._plan.notes)
+        if not self.files.policy.is_repeatable:
+            notes.append(_UNSEEDED)
+        timeout = min(self._setup.policy_timeout, _LONGEST_TIMEOUT)
+        return {"policy": self.files.policy_record(), "policy_timeout": timeout, "engine": self._engine, "notes": notes}
 
     def create(self, out: Path | None, word: str = "", **provenance: Any) -> None:
         """A new experiment of the plan's trials. `word` goes into the default folder's name."""
-        default = default_folder(*filter(None, [word, next(iter(self._plan.tasks)), self._job.policy.name]))
+        default = default_folder(*filter(None, [word, next(iter(self._plan.tasks)), self.files.policy.name]))
         self._open(new_folder(out, default))
         self.journal.create(self._plan.tasks, self._plan.trials, self.provenance | provenance)
+        self.journal.amend(**self.files.entries())
 
     def reopen(self, path: Path) -> list[Trial]:
         """Returns the trials that are still to run."""
         self._open(path)
+        self.journal.amend(policy_timeout=self.provenance["policy_timeout"])
         trials = self._unfinished()
         assert self._schedule
         self._schedule.total = len(trials)
@@ -130,15 +149,38 @@ class Bench:
 
     def _open(self, path: Path) -> None:
         self.journal = self._stack.enter_context(Journal(path))
-        self._schedule = Schedule(self._crew, self._expected, self._widths, path.resolve(), self._setup.policy_timeout)
+        self._schedule = Schedule(
+            self._crew, self._expected, self._widths, path.resolve(), self._setup.policy_timeout, self._policy_as_loaded
+        )
 
     def _verdicts(self, trials: Sequence[Trial]) -> Iterator[Verdict]:
+        """Once a file has changed, verdicts are held back. A worker may yet say that the policy writes it."""
         assert self._schedule
         progress = self._setup.progress or (lambda done, total: None)
-        with contextlib.closing(self._schedule.run(trials, progress)) as verdicts:
-            for verdict in verdicts:
-                self.journal.add(verdict)
-                yield verdict
+        held: list[Verdict] = []
+        with contextlib.closing(self._schedule.run(trials, progress)) as messages:
+            for message in messages:
+                if isinstance(message, Verdict):
+                    held.append(message)
+                else:
+                    self._record(message)
+                self._schedule.is_paused = bool(self.files.change)
+                while held and not self._schedule.is_paused:
+                    self.journal.add(held[0])
+                    yield held.pop(0)
+        if self.files.change:
+            self._crew.__exit__()
+            for verdict in held:
+                (self.journal.path / episode_path(verdict.trial)).unlink(missing_ok=True)
+            advice = "No trial since then is kept. Put the file back and go on with --resume, or choose another --out."
+            raise InputError(f"{self.files.change} changed during the run. {advice}", Place(str(self.journal.path)))
+
+    def _record(self, message: FilesMet | Note) -> None:
+        if isinstance(message, Note):
+            self.journal.note(message.text)
+        else:
+            self.files.add([message])
+            self.journal.amend(**self.files.entries())
 
     def _unfinished(self) -> list[Trial]:
         """The trials still to run, after grading any episode that was written just before the run was cut off."""
@@ -146,12 +188,23 @@ class Bench:
         experiment = Experiment(self.journal.path)
         grader, trials = RegradeJob(self._plan.tasks, self.journal.path), []
         for verdict in experiment.stream():
-            if verdict.end == End.NOT_RUN and experiment.episode_file(verdict).exists():
-                self.journal.add(verdict := grader.regrade(verdict))
+            if verdict.end == End.NOT_RUN and (file := experiment.episode_file(verdict)).exists():
+                if _rests_on_unrecorded_files(file):
+                    file.unlink()
+                else:
+                    self.journal.add(verdict := grader.regrade(verdict))
             is_lost = verdict.state_hash and not experiment.episode_file(verdict).exists()
             if is_lost or verdict.end in (End.NOT_RUN, End.HARNESS_ERROR):
                 trials.append(verdict.trial)
         return trials
+
+
+def _rests_on_unrecorded_files(episode: Path) -> bool:
+    """The run may have been cut off before its manifest had them. An episode that cannot be read says nothing."""
+    try:
+        return MET_FILES in read_episode(episode, (), pictures=False).meta
+    except InputError:
+        return True
 
 
 def _checked(plan: Plan, name: str, engine: str) -> BaseRig:
@@ -176,7 +229,9 @@ def _hire(job: TrialJob, setup: Setup, trials: int) -> Workers:
         return Cluster(job, setup.ray, workers, max(1, trials // _TRIALS_A_WORKER), setup.gpus)
     is_cheap = isinstance(job.policy.policy, str) and not job.policy.is_users_file
     size = min(workers or cores(), max(1, trials // _TRIALS_A_WORKER) if is_cheap and not workers else trials)
-    if size > 1 or job.policy.is_users_file or threading.current_thread() is not threading.main_thread():
+    supervisors = job.supervisors().values() if is_cheap else ()
+    is_from_file = any(source.is_users_file for source in (job.policy, *supervisors))
+    if size > 1 or is_from_file or threading.current_thread() is not threading.main_thread():
         try:
             return Crew(job, size, job.timeout)
         except CannotTravel:

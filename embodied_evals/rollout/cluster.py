@@ -23,7 +23,8 @@ from embodied_evals.recording.files import write_whole
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Verdict
 from embodied_evals.rollout.crew import CannotTravel, Crew, Finished, Lost
-from embodied_evals.rollout.luggage import Luggage, pack
+from embodied_evals.rollout.luggage import Luggage, as_at_home, pack
+from embodied_evals.rollout.provenance import FilesMet
 from embodied_evals.rollout.trials import Order, TrialJob
 from embodied_evals.version import __version__
 
@@ -41,13 +42,13 @@ class Relay:
         if versions != _VERSIONS:
             return InputError(f"a node has {_VERSIONS}, and this machine {versions}. Install the same on all.")
         self._scratch = tempfile.TemporaryDirectory(prefix="embodied-evals-")
-        self._root = Path(self._scratch.name)
+        self._root = Path(self._scratch.name).resolve()
         luggage.unpack(self._root / "files")
         try:
             self._crew = Crew(luggage.job, 1, timeout)
         except (InputError, CannotTravel) as error:
             return InputError(f"on the cluster: {error}")
-        return self._crew.greeting
+        return self._crew.greeting._replace(files=list(map(self._as_at_home, self._crew.greeting.files)))
 
     def work(self, order: Order | None) -> list[tuple[Any, bytes | None]]:
         """Begin an order, or with None go on. Returns the next messages, each with its episode."""
@@ -57,6 +58,8 @@ class Relay:
             self._messages = self._crew.run(lambda: next(orders, None))
         found, until = list[tuple[Any, bytes | None]](), time.monotonic() + _GATHER
         for _, message in self._messages:
+            if isinstance(message, FilesMet):
+                message = self._as_at_home(message)
             file = (
                 self._root / episode_path(message.trial)
                 if isinstance(message, Verdict) and message.has_episode
@@ -73,6 +76,9 @@ class Relay:
         with contextlib.suppress(AttributeError):
             self._crew.__exit__()
         shutil.rmtree(self._root, ignore_errors=True)
+
+    def _as_at_home(self, met: FilesMet) -> FilesMet:
+        return met._replace(sightings=[as_at_home(each, self._root / "files") for each in met.sightings])
 
 
 @dataclass

@@ -18,7 +18,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import cloudpickle
 
@@ -49,6 +49,12 @@ class Job(Protocol):
     def work(self, item: Any) -> Iterator[Any]: ...
 
 
+@runtime_checkable
+class _HoldsResources(Protocol):
+    def close(self) -> None:
+        """End the threads and processes that the job has started. A worker's end with the worker."""
+
+
 class Workers(Protocol):
     size: int
     greeting: Any
@@ -73,6 +79,10 @@ class Finished(NamedTuple):
     seconds: float
 
 
+class Spent:
+    """A job yields this last if its process can do no other item. A new one takes its place."""
+
+
 class CannotTravel(Exception):
     """The job cannot be sent to another process."""
 
@@ -88,7 +98,11 @@ class Inline:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self.greeting = job.start(None)
+        try:
+            self.greeting = job.start(None)
+        except BaseException:
+            self.__exit__()
+            raise
 
     def run(self, next_item: Callable[[], Any]) -> Iterator[tuple[Any, Any]]:
         while (item := next_item()) is not None:
@@ -101,7 +115,8 @@ class Inline:
         return self
 
     def __exit__(self, *_: object) -> None:
-        pass
+        if isinstance(self._job, _HoldsResources):
+            self._job.close()
 
 
 class Crew:
@@ -142,7 +157,7 @@ class Crew:
                     message = Lost(f"the worker process hung for {silence:.0f} s", in_call=False, is_overdue=False)
                 else:
                     continue
-                if isinstance(message, Lost):
+                if isinstance(message, Lost) or (isinstance(message, Finished) and worker.is_spent):
                     self._replace(worker)
                 if message is not None:
                     yield item, message
@@ -203,7 +218,7 @@ class _Worker:
             )
         self.connection = Connection(ours.detach())
         self.item: Any = None
-        self.is_ready = False
+        self.is_ready = self.is_spent = False
 
     def greeting(self) -> Any:
         message = self._read()
@@ -229,6 +244,9 @@ class _Worker:
             self._heard = time.monotonic()
             return None
         message = self._read()
+        if isinstance(message, Spent):
+            self.is_spent = True
+            return None
         if isinstance(message, Finished):
             self.item = None
         return message

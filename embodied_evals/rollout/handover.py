@@ -10,13 +10,14 @@ from embodied_evals.errors import InputError, Place
 from embodied_evals.grading.recorded import open_episode
 from embodied_evals.policies.builtin import BUILT_IN
 from embodied_evals.recording.episode import Driver, read_episode
-from embodied_evals.recording.experiment import Experiment
+from embodied_evals.recording.experiment import Experiment, stored_task
 from embodied_evals.recording.verdict import trial_from
 from embodied_evals.rollout.replay import verify
 from embodied_evals.rollout.run import run
 from embodied_evals.spec.code import import_code
+from embodied_evals.spec.fields import digest
 from embodied_evals.spec.plan import HeadStart, Plan
-from embodied_evals.spec.task import load_task
+from embodied_evals.spec.task import Task, load_task
 from embodied_evals.spec.vocabulary import USER_TERMS
 
 
@@ -36,7 +37,7 @@ def hand_over(
     recorded = read_episode(path, ["driver"])
     meta, drivers = recorded.meta, recorded["driver"]
     own = given or graded_by
-    if task is not None and own.hash != meta["task_hash"]:
+    if given is not None and not _is_same(given, stored_task(meta["definition"], path), meta["definition"]):
         raise InputError("this is not the task that the episode was run with.", own.source.place())
     own = replace(own, goal=graded_by.goal, milestones=graded_by.milestones, safety=graded_by.safety)
     for name in (name for name in own.stored["terms"] if name not in USER_TERMS):
@@ -55,3 +56,12 @@ def hand_over(
     plan = Plan({own.name: own}, [trial_from(meta)], notes=[note], head_start=HeadStart(path.resolve(), steps))
     split = "heldout" if meta["split"] == "heldout" else "all"
     return run(plan, policy, engine=meta["engine"]["name"], seed=meta["run_seed"], split=split, **options)
+
+
+def _is_same(given: Task, recorded: Task, definition: dict[str, Any]) -> bool:
+    """An episode of an earlier release does not say what the task's code was."""
+    keys = ("task", "terms")
+    is_same_code = "code" not in definition or definition["code"] == given.stored.get("code")
+    return is_same_code and digest([given.stored[key] for key in keys]) == digest(
+        [recorded.stored[key] for key in keys]
+    )

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -16,15 +15,18 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from embodied_evals.errors import InputError, Place
-from embodied_evals.policies.loading import PolicySource, code_files
+from embodied_evals.guest.file_watch import FileWatch, Sighting
+from embodied_evals.policies.loading import PolicySource
 from embodied_evals.rollout.trials import TrialJob
+from embodied_evals.spec.code import PluginFunction
+from embodied_evals.spec.ledger import digest_of
 from embodied_evals.spec.library import existing_file
+from embodied_evals.spec.policy_files import name_parts
+from embodied_evals.spec.sources import follow_code, follow_object
 from embodied_evals.spec.task import Task
-from embodied_evals.spec.vocabulary import USER_TERMS
 
 MOST_BYTES = 4 * 10**9
 _MOST_SOURCES = 20_000
-_INSTALLED = (Path(__file__).parents[1], *(Path(sysconfig.get_path(key)) for key in ("stdlib", "purelib")))
 
 
 class Luggage(NamedTuple):
@@ -44,18 +46,28 @@ class Luggage(NamedTuple):
         sys.path[:0] = [str(root / each.lstrip("/")) for each in self.import_path]
 
 
+def as_at_home(sighting: Sighting, root: Path) -> Sighting:
+    """A file of this machine, where luggage was unpacked in `root`, for the machine that packed it."""
+    path = Path(sighting.path)
+    at_home = "/" / path.relative_to(root) if path.is_relative_to(root) else path
+    return sighting._replace(path=str(at_home), digest=digest_of(sighting) or "changed")
+
+
 def pack(job: TrialJob) -> Luggage:
-    sources, files = [job.policy], set[Path]()
+    files, mentioned = set[Path](), set[Path]()
+    for source in (job.policy, *job.supervisors().values()):
+        files.update(_named_by(source))
+        mentioned.update(_mentioned_by(source))
     for task in job.tasks.values():
-        if supervisor := task.settings.supervisor:
-            sources.append(PolicySource.named_in(task.source.path, supervisor.policy, supervisor.args))
-            files |= {Path(sources[-1].label)} if sources[-1].label else set()
-        if (environment := task.scene.gymnasium) and environment.home:
-            files.update(_code(str(environment.home / environment.env)) if ".py:" in environment.env else ())
-    for source in sources:
-        files.update(source.data_files(), _code(source.policy) if not source.adapter else ())
-    files.update(path for term in USER_TERMS.values() for path in _code(term.function))
-    if (size := sum(path.stat().st_size for path in files)) > MOST_BYTES:
+        files.update(Path(each.path) for part in task.files.values() for each in part)
+        for function in task.term_functions:
+            files.update(() if isinstance(function, PluginFunction) else _of_object(function))
+        if (environment := task.scene.gymnasium) and environment.home and ".py:" in environment.env:
+            files.update(_code(str(environment.home / environment.env)))
+    # Code may mention weights that are on the nodes already.
+    if _size(files | mentioned) <= MOST_BYTES:
+        files |= mentioned
+    if (size := _size(files)) > MOST_BYTES:
         cause = (
             f"the policy's files come to {size / 1e9:.1f} GB, and at most {MOST_BYTES / 1e9:g} GB travel to a cluster."
         )
@@ -73,11 +85,34 @@ def pack(job: TrialJob) -> Luggage:
     return Luggage(pickled, contents, str(Path.cwd()), [each for each in own if each in folders])
 
 
-def _code(policy: Any) -> Iterator[Path]:
-    """Of a named policy, all the Python in its folder: which of it is needed shows only once it is imported."""
-    if not isinstance(policy, str):
-        yield from (path for path in code_files(policy) if not any(map(path.is_relative_to, _INSTALLED)))
-        return
+def _size(files: set[Path]) -> int:
+    return sum(path.stat().st_size for path in files)
+
+
+def _named_by(source: PolicySource) -> Iterator[Path]:
+    """Its code, its policy file, its model, and the files that its arguments name."""
+    watch = FileWatch()
+    watch.name([source.label, source.args, name_parts(source.policy)[0] if source.adapter else ""])
+    yield from (Path(each.path) for each in watch.news())
+    if not source.is_ours:
+        yield from _code(source.policy) if isinstance(source.policy, str) else _of_object(source.policy)
+
+
+def _mentioned_by(source: PolicySource) -> list[Path]:
+    watch = FileWatch()
+    if isinstance(source.policy, str) and not source.is_ours:
+        follow_code(watch, name_parts(source.policy)[0])
+    return [Path(each.path) for each in watch.news()]
+
+
+def _of_object(value: Any) -> list[Path]:
+    watch = FileWatch()
+    follow_object(watch, value)
+    return [Path(each.path) for each in watch.news()]
+
+
+def _code(policy: str) -> Iterator[Path]:
+    """All the Python in its folder: which of it is needed shows only once it is imported."""
     where = policy.rpartition(":")[0]
     if not where.endswith(".py") and not (where and list(Path().glob(f"{where.partition('.')[0]}*"))):
         return
@@ -111,7 +146,7 @@ def _moved_name(policy: str) -> str:
 
 def _moved_policy(source: PolicySource) -> PolicySource:
     named = {"policy": _moved_name(source.policy), "label": source.name} if isinstance(source.policy, str) else {}
-    return replace(source, args=_relative(dict(source.args)), given_args=source.args, **named)  # type: ignore[arg-type]
+    return replace(source, args=_relative(dict(source.args)), **named)  # type: ignore[arg-type]
 
 
 def _moved(task: Task) -> Task:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from embodied_evals.errors import InputError, Place
+from embodied_evals.policies.clock import overdue
+from embodied_evals.recording.episode import End
 from embodied_evals.recording.experiment import MANIFEST, Experiment
 from embodied_evals.recording.journal import ENDED_EARLY, check_free, clear_unborn
 from embodied_evals.rollout.bench import Bench, Setup
@@ -14,6 +16,7 @@ from embodied_evals.rollout.schedule import rounds
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.fields import listed
 from embodied_evals.spec.plan import Plan, Target, kept_tasks, make_plan
+from embodied_evals.version import __version__
 
 
 def run(
@@ -48,7 +51,7 @@ def run(
     plan = tasks if isinstance(tasks, Plan) else make_plan(listed(tasks), cases, repeats, seed, split)
     with Bench(plan, policy, setup) as bench:
         if earlier:
-            _check_same(earlier, plan, bench.provenance)
+            _check_same(earlier, plan, bench, setup)
             trials = bench.reopen(earlier.path)
         else:
             bench.create(folder, seed=seed, split=split)
@@ -66,19 +69,49 @@ def _must_run(plan: Plan) -> Callable[[Trial], bool]:
     return lambda trial: trial.case.critical or trial.case.task in kept
 
 
-def _check_same(earlier: Experiment, plan: Plan, provenance: dict[str, Any]) -> None:
+def _check_same(earlier: Experiment, plan: Plan, bench: Bench, setup: Setup) -> None:
     manifest, trials = earlier.manifest, [each.trial for each in earlier.stream()]
     if len(trials) < len(plan.trials) and any(note.startswith(ENDED_EARLY) for note in manifest["notes"]):
         raise InputError("it ended once its answer was known, so there is nothing to resume.", Place(str(earlier.path)))
-    differences = {
-        "the policy, its arguments or a file that they name": manifest["policy"]["hash"]
-        != provenance["policy"]["hash"],
-        "the engine or its version": manifest["engine"] != provenance["engine"],
-        "a task, scene or rule": manifest["task_hashes"] != {name: task.hash for name, task in plan.tasks.items()},
-        "the cases, repeats, split or seed": trials != plan.trials,
-    }
-    if changed := [what for what, differs in differences.items() if differs]:
-        cause = (
-            f"cannot resume, because {changed[0]} changed. Repeat the first command exactly, or choose another --out."
-        )
+    if changed := next(_changes(earlier, plan, trials, bench, setup), None):
+        cause = f"cannot resume, because {changed} changed. Repeat the first command exactly, or choose another --out."
         raise InputError(cause, Place(str(earlier.path)))
+
+
+def _changes(earlier: Experiment, plan: Plan, trials: list[Trial], bench: Bench, setup: Setup) -> Iterator[str]:
+    manifest = earlier.manifest
+    if manifest.get("embodied_evals") != __version__:
+        yield f"the version of embodied-evals, which was {manifest.get('embodied_evals')},"
+    if manifest["task_hashes"] != {name: task.hash for name, task in plan.tasks.items()}:
+        yield from _changes_of_code(manifest["tasks"], plan)
+        yield "a task, scene or rule"
+    if file := bench.files.take_up(manifest, is_on_cluster=bool(setup.ray)):
+        yield file
+    provenance = bench.provenance
+    if manifest["policy"]["hash"] != provenance["policy"]["hash"]:
+        yield "the policy or its arguments"
+    if manifest["engine"] != provenance["engine"]:
+        yield "the engine or its version"
+    if trials != plan.trials:
+        yield "the cases, repeats, split or seed"
+    if not _may_take_timeout(earlier, provenance["policy_timeout"]):
+        yield "--policy-timeout"
+
+
+def _changes_of_code(stored: dict[str, Any], plan: Plan) -> Iterator[str]:
+    parts = {"terms": "a plugin", "supervisor": "the supervisor", "environment": "the environment"}
+    for name in plan.tasks.keys() & stored.keys():
+        old, new = stored[name].get("code", {}), plan.tasks[name].stored.get("code", {})
+        yield from (
+            f"{words} of {name}, or a file that it uses,"
+            for key, words in parts.items()
+            if old.get(key) != new.get(key)
+        )
+
+
+def _may_take_timeout(earlier: Experiment, timeout: float) -> bool:
+    """A longer one would have changed no verdict so far, unless a trial has failed by the old one."""
+    old = earlier.manifest.get("policy_timeout", timeout)
+    if timeout <= old:
+        return timeout == old
+    return not any(each.end == End.POLICY_ERROR and overdue(old) in each.detail for each in earlier.stream())

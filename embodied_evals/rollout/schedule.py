@@ -7,11 +7,14 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from embodied_evals.policies.clock import overdue
 from embodied_evals.recording.episode import End
 from embodied_evals.recording.verdict import Verdict
 from embodied_evals.rollout.crew import Finished, Lost, Progress, Workers
+from embodied_evals.rollout.news import Note
+from embodied_evals.rollout.provenance import FilesMet
 from embodied_evals.rollout.trials import Order, Ready, Underway
 from embodied_evals.spec.cases import Trial
 
@@ -37,9 +40,17 @@ def rounds(trials: Sequence[Trial], must_run: Callable[[Trial], bool]) -> Iterat
 
 
 class Schedule:
-    """`widths` is the most trials of each task that run together. `total` is how many all calls of `run` may bring."""
+    """`widths` is the most trials of each task that run together. `total` is how many all calls of `run` may bring.
 
-    def __init__(self, crew: Workers, total: int, widths: Mapping[str, int], folder: Path, timeout: float) -> None:
+    `policy` is what each episode says of the policy.
+    """
+
+    def __init__(
+        self, crew: Workers, total: int, widths: Mapping[str, int], folder: Path, timeout: float, policy: dict[str, Any]
+    ) -> None:
+        self.is_paused = False
+        """Meanwhile no trials are dealt, and `run` ends once those under way have."""
+        self._policy = policy
         self._crew, self._widths, self._folder, self._timeout = crew, widths, folder, timeout
         self._ready: Ready = crew.greeting
         self._queues: deque[deque[Trial]] = deque()
@@ -49,8 +60,8 @@ class Schedule:
         self._capacity = max(1, self._ready.capacity // (crew.size if self._ready.is_served else 1))
         self._pace = math.inf if self._is_wide else _FIRST_WAVE
 
-    def run(self, trials: Sequence[Trial], progress: Progress) -> Generator[Verdict]:
-        """Yields one verdict for each trial, as they end."""
+    def run(self, trials: Sequence[Trial], progress: Progress) -> Generator[Verdict | FilesMet | Note]:
+        """Yields one verdict for each trial, as they end, and whatever else the workers have to tell."""
         self._queues += (deque(group) for _, group in itertools.groupby(trials, lambda trial: trial.case.task))
         graded: set[tuple[str, str, int]] = set()
         underway: dict[int, float] = {}
@@ -66,6 +77,8 @@ class Schedule:
                 graded.add(message.key)
                 self._done += 1
                 yield message
+            elif isinstance(message, FilesMet | Note):
+                yield message
             elif isinstance(message, Underway):
                 underway[id(order)] = message.trials
             else:
@@ -75,7 +88,7 @@ class Schedule:
             progress(min(self._done + sum(underway.values()), self.total), self.total)
 
     def _order(self) -> Order | None:
-        if self._ready.is_served and self._orders >= self._ready.capacity:
+        if self.is_paused or (self._ready.is_served and self._orders >= self._ready.capacity):
             return None
         if not self._next and self._queues:
             # One round of equal waves, sized so that the last round is as full as the first.
@@ -87,7 +100,7 @@ class Schedule:
             if not queue:
                 self._queues.popleft()
         self._orders += bool(self._next)
-        return Order(self._next.popleft(), self._folder, self._ready.identity) if self._next else None
+        return Order(self._next.popleft(), self._folder, self._policy) if self._next else None
 
     def _blame(self, trial: Trial, lost: Lost) -> Verdict:
         if not lost.in_call:

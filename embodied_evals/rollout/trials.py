@@ -2,40 +2,52 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import platform
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from embodied_evals.errors import InputError
 from embodied_evals.grading.grader import grade_episode
-from embodied_evals.policies.actors import Actor, ServedActor
+from embodied_evals.guest.generators import GeneratorStates
+from embodied_evals.guest.isolation import Isolation
 from embodied_evals.policies.clock import Clock
+from embodied_evals.policies.hosting import HostedActor
 from embodied_evals.policies.loading import PolicySource
-from embodied_evals.recording.episode import End, read_episode, write_episode
+from embodied_evals.recording.episode import End, Episode, read_episode, write_episode
+from embodied_evals.recording.sharing import redacted_events
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Verdict
-from embodied_evals.rollout.crew import Board
+from embodied_evals.rollout.crew import Board, Spent
 from embodied_evals.rollout.foreign import make_rig
 from embodied_evals.rollout.loop import Loop
+from embodied_evals.rollout.news import News, Note
+from embodied_evals.rollout.provenance import POLICY, FilesMet, Part
 from embodied_evals.rollout.simulation import SimulatedWave
-from embodied_evals.rollout.wave import BaseRig
+from embodied_evals.rollout.wave import BaseRig, Wave
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.code import describe
 from embodied_evals.spec.plan import HeadStart
+from embodied_evals.spec.redaction import Redactor
 from embodied_evals.spec.task import Task
+from embodied_evals.spec.task_code import SUPERVISOR
 from embodied_evals.version import __version__
 
+MET_FILES = "met_files"
+"""In an episode's meta: its worker had met files since loading, which the manifest may not have had yet."""
 _TRIM_EVERY = 200
+_INSPECTING_SHARE = 0.02
 
 
 class Ready(NamedTuple):
     """What a worker knows once it has loaded the policy."""
 
-    identity: dict[str, Any]
+    files: list[FilesMet]
+    is_repeatable: bool
     is_batched: bool
     capacity: int
     is_served: bool
@@ -56,6 +68,13 @@ class Underway(NamedTuple):
     trials: float
 
 
+Message = Verdict | Underway | FilesMet | Note | Spent
+
+
+class _StateIsStuck(InputError):
+    """Only a new process would undo what a policy has done, and this one is the user's."""
+
+
 @dataclass
 class TrialJob:
     tasks: Mapping[str, Task]
@@ -65,65 +84,151 @@ class TrialJob:
     head_start: HeadStart | None = None
     threads: int = 1
 
-    def start(self, board: Board) -> Ready:
-        self._clock = Clock(self.timeout, board)
-        self._actor = self.policy.actor(self._clock)
-        self._supervisors: dict[str, Actor] = {}
-        self._current, self._untrimmed = "", 0
-        for name, task in self.tasks.items():
-            if supervisor := task.settings.supervisor:
-                source = PolicySource.named_in(task.source.path, supervisor.policy, supervisor.args)
-                try:
-                    self._supervisors[name] = source.actor(self._clock)
-                except InputError as error:
-                    raise InputError(str(error), task.source.place("supervisor", "policy")) from None
-            self._rig(name)
-        capacity = min(actor.capacity for actor in (self._actor, *self._supervisors.values()))
-        return Ready(self.policy.identity(), self._actor.is_batched, capacity, isinstance(self._actor, ServedActor))
+    def supervisors(self) -> dict[str, PolicySource]:
+        """By task."""
+        return {
+            name: PolicySource.named_in(task.source.path, supervisor.policy, supervisor.args)
+            for name, task in self.tasks.items()
+            if (supervisor := task.settings.supervisor)
+        }
 
-    def work(self, order: Order) -> Iterator[Verdict | Underway]:
+    def start(self, board: Board) -> Ready:
+        self._clock, self._is_own_process = Clock(self.timeout, board), board is not None
+        self._actors: dict[Part, HostedActor] = {}
+        self._current, self._untrimmed = "", 0
+        self._news = News(self.tasks, self._actors, self._is_own_process)
+        supervisors = self.supervisors()
+        arguments = [[source.name, source.args] for source in (self.policy, *supervisors.values())]
+        arguments += [[own.env, own.args] for task in self.tasks.values() if (own := task.scene.gymnasium)]
+        self._redactor = Redactor(arguments).with_environment()
+        with _generators_kept():
+            self._load(supervisors)
+        policy = self._actors[POLICY]
+        capacity = min(actor.capacity for actor in self._actors.values())
+        return Ready(self._news.at_start(), policy.is_repeatable, policy.is_batched, capacity, policy.is_served)
+
+    def work(self, order: Order) -> Iterator[Message]:
         """Gives no verdict for a trial that must be run again alone."""
+        failure = ""
         try:
-            with self._clock.running():
+            with self._clock.running(), _generators_kept():
                 yield from self._run(order)
-        except OSError:
+        except (OSError, _StateIsStuck):
             raise
         except Exception as error:
-            self._current = ""
-            if len(order.trials) == 1:
-                yield Verdict(order.trials[0], End.HARNESS_ERROR, describe(error))
-        self._untrimmed += len(order.trials)
+            self._current, failure = "", self._redactor.text(describe(error))
+        yield from self._news.since_last()
+        if failure and len(order.trials) == 1:
+            yield Verdict(order.trials[0], End.HARNESS_ERROR, failure)
+        if self._is_own_process and any(actor.needs_new_process for actor in self._actors.values()):
+            yield Spent()
+        self._trim(len(order.trials))
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as closing:
+            closing.callback(self._news.close_environment)
+            for actor in self._actors.values():
+                closing.callback(actor.close)
+
+    def _load(self, supervisors: Mapping[str, PolicySource]) -> None:
+        for name, source in supervisors.items():
+            try:
+                self._actors[Part(SUPERVISOR, name)] = source.actor(self._clock)
+            except InputError as error:
+                raise InputError(str(error), self.tasks[name].source.place("supervisor", "policy")) from None
+        self._actors[POLICY] = self.policy.actor(self._clock, self._is_own_process)
+        for name in self.tasks:
+            self._rig(name)
+
+    def _run(self, order: Order) -> Iterator[Message]:
+        name, is_alone = order.trials[0].case.task, len(order.trials) == 1
+        rig, actors = self._rig(name), self._actors_of(name)
+
+        def is_sound() -> bool:
+            return is_alone or all(actor.keeps_trials_apart for actor in actors)
+
+        if not is_alone and any(actor.leak.isolation > Isolation.NONE for actor in actors):
+            return
+        if not all(self._prepare(actor, order.trials[0].seed if is_alone else None) for actor in actors):
+            return
+        wave = self._wave(rig, order.trials)
+        loop = Loop(wave, self._actors[POLICY], self._actors.get(Part(SUPERVISOR, name)), self.policy.wiring.latency)
+        held: list[int] = []
+        next_word = next_inspection = 0.0
+        for ended in loop.run():
+            held += (slot for slot in ended if slot not in loop.to_repeat_alone)
+            now, news = time.monotonic(), None
+            if held and (now > next_inspection or not len(wave.live)):
+                for actor in actors:
+                    actor.inspect()
+                news = list(self._news.since_last())
+                next_inspection = now + (time.monotonic() - now) / _INSPECTING_SHARE
+                yield from news
+            if not is_sound():
+                return
+            if news is not None:
+                yield from (self._finish(wave, slot, order) for slot in held)
+                held = []
+            if now > next_word:
+                next_word = now + 0.2
+                yield Underway(len(wave.live) * wave.time / rig.stage.task.settings.time_limit)
+
+    def _prepare(self, actor: HostedActor, seed: int | None) -> bool:
+        if actor.prepare(seed):
+            return True
+        if self._is_own_process:
+            return False
+        advice = "Keep it in a class with reset(seed), or name the policy as file.py:name."
+        raise _StateIsStuck(f"one trial would change the next: the policy {actor.leak.cause}. {advice}")
+
+    def _wave(self, rig: BaseRig, trials: Sequence[Trial]) -> Wave:
+        wave = rig.wave(trials)
+        if self.head_start:
+            assert isinstance(wave, SimulatedWave)
+            wave.take_up(read_episode(self.head_start.episode, pictures=False), self.head_start.steps)
+        return wave
+
+    def _finish(self, wave: Wave, slot: int, order: Order) -> Verdict:
+        provenance: dict[str, Any] = {"policy": order.policy, "embodied_evals": __version__}
+        provenance["platform"] = platform.machine()
+        if self._news.has_met_files:
+            provenance[MET_FILES] = True
+        episode, trace = wave.episode(slot, provenance, self._actors[POLICY].sees_everything)
+        episode = self._redacted(episode)
+        verdict = grade_episode(episode, trace)
+        episode.arrays.update(trace.terms)
+        write_episode(order.folder / episode_path(verdict.trial), episode)
+        return verdict
+
+    def _redacted(self, episode: Episode) -> Episode:
+        meta = episode.meta | {"detail": self._redactor.text(episode.meta["detail"])}
+        return replace(episode, meta=meta, events=redacted_events(episode.events, self._redactor))
+
+    def _actors_of(self, task: str) -> list[HostedActor]:
+        return [actor for part, actor in self._actors.items() if part.task in ("", task)]
+
+    def _rig(self, name: str) -> BaseRig:
+        if name != self._current:
+            self._latest = make_rig(self.tasks[name], self.engine, self.threads)
+            self._news.watch_environment(self._latest)
+            for actor in self._actors_of(name):
+                actor.configure(self._latest.info)
+            self._current = name
+        return self._latest
+
+    def _trim(self, trials: int) -> None:
+        self._untrimmed += trials
         if self._untrimmed >= _TRIM_EVERY and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
             # MuJoCo's large scratch buffers land at new places in glibc's heap, whose freed pages would add up.
             trim(0)
             self._untrimmed = 0
 
-    def _run(self, order: Order) -> Iterator[Verdict | Underway]:
-        name = order.trials[0].case.task
-        rig = self._rig(name)
-        wave = rig.wave(order.trials)
-        if self.head_start:
-            assert isinstance(wave, SimulatedWave)
-            wave.take_up(read_episode(self.head_start.episode, pictures=False), self.head_start.steps)
-        loop = Loop(wave, self._actor, self._supervisors.get(name), self.policy.wiring.latency)
-        provenance = {"policy": order.policy, "embodied_evals": __version__, "platform": platform.machine()}
-        next_word = 0.0
-        for ended in loop.run():
-            for slot in ended:
-                if slot not in loop.to_repeat_alone:
-                    episode, trace = wave.episode(slot, provenance, self._actor.sees_everything)
-                    verdict = grade_episode(episode, trace)
-                    episode.arrays.update(trace.terms)
-                    write_episode(order.folder / episode_path(verdict.trial), episode)
-                    yield verdict
-            if time.monotonic() > next_word:
-                next_word = time.monotonic() + 0.2
-                yield Underway(len(wave.live) * wave.time / rig.stage.task.settings.time_limit)
 
-    def _rig(self, name: str) -> BaseRig:
-        if name != self._current:
-            self._latest = make_rig(self.tasks[name], self.engine, self.threads)
-            for actor in filter(None, (self._actor, self._supervisors.get(name))):
-                actor.configure(self._latest.info)
-            self._current = name
-        return self._latest
+@contextlib.contextmanager
+def _generators_kept() -> Iterator[None]:
+    """The process may be the user's own, whose random numbers a run must not change."""
+    states = GeneratorStates.now()
+    try:
+        yield
+    finally:
+        states.restore()

@@ -1,31 +1,90 @@
-"""Importing the user's own Python: policies and plugins. Nothing read from a recording comes here."""
+"""Importing the user's plugins, and telling of errors in the user's code. Nothing read from a recording comes here."""
 
 from __future__ import annotations
 
-import hashlib
-import importlib
-import sys
+import os
 import sysconfig
 import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from types import ModuleType
-
-import cloudpickle
+from typing import Any
 
 from embodied_evals.errors import InputError, Place
+from embodied_evals.guest.file_watch import Sighting
+from embodied_evals.guest.scope import Scope
+from embodied_evals.spec.ledger import as_it_stands, digest_code, digest_of
 from embodied_evals.spec.library import existing_file
+from embodied_evals.spec.sources import follow_code
+from embodied_evals.spec.vocabulary import USER_TERMS, Term
+
+_plugins: dict[tuple[str, Path], Plugin] = {}
 
 
-def import_code(reference: str | Path, kind: str) -> ModuleType:
-    """Import a `.py` file, whose neighbours become importable too, or a module by its dotted name."""
-    path = existing_file(kind, reference).resolve() if str(reference).endswith(".py") else None
-    folder = str(path.parent if path else Path.cwd())
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
-    try:
-        return _import_file(path) if path else importlib.import_module(str(reference))
-    except (Exception, SystemExit) as error:
-        raise InputError(f"importing the {kind} failed: {describe(error)}", Place(str(reference))) from None
+class Plugin:
+    """A `.py` file or a module that defines terms, imported in a scope of its own. `kind` is its name in errors."""
+
+    def __init__(self, where: str, kind: str = "plugin") -> None:
+        is_file = where.endswith(".py")
+        self.where = str(existing_file(kind, where).resolve()) if is_file else where
+        self.scope = Scope(self.where)
+        self.terms = self._import(kind, Place(where))
+        # What a term imports or opens only when it is called counts from the start.
+        follow_code(self.scope.files, self.where)
+        self._sightings: list[Sighting] = []
+        self.code = digest_code(self.sightings(), self.where, Path(self.where).parent if is_file else Path.cwd())
+        self._first_count = len(self._sightings)
+
+    def sightings(self) -> list[Sighting]:
+        """All so far."""
+        self._sightings += self.scope.files.news()
+        if self.scope.files.refusal:
+            raise InputError(self.scope.files.refusal)
+        return self._sightings
+
+    @property
+    def is_current(self) -> bool:
+        """Whether importing it again would give the same."""
+        is_same = all(digest_of(as_it_stands(Path(each.path))) == each.digest for each in self.code.files)
+        return is_same and not self.scope.files.refusal and len(self.sightings()) == self._first_count
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker imports it for itself. On a cluster, only its place relative to the working folder is the same."""
+        where = os.path.relpath(self.where) if self.where.endswith(".py") else self.where
+        return _imported_again, (where, self.code.digest)
+
+    def _import(self, kind: str, place: Place) -> dict[str, Term]:
+        before = dict(USER_TERMS)
+        try:
+            self.scope.load()
+        except (Exception, SystemExit) as error:
+            raise InputError(f"importing the {kind} failed: {describe(error)}", place) from None
+        return {name: term for name, term in USER_TERMS.items() if term is not before.get(name)}
+
+
+@dataclass(frozen=True)
+class PluginFunction:
+    """A term's function, which runs in its plugin's scope."""
+
+    plugin: Plugin
+    name: str
+
+    def __call__(self, *arguments: Any) -> Any:
+        function: Callable[..., Any] | None = self.plugin.terms[self.name].function
+        assert function
+        with self.plugin.scope.running():
+            return function(*arguments)
+
+
+def import_code(reference: str | Path, kind: str) -> None:
+    """Define the terms of a plugin. It is imported again if any of its files has changed."""
+    key = str(reference), Path.cwd()
+    if key not in _plugins or not _plugins[key].is_current:
+        _plugins[key] = Plugin(str(reference), kind)
+    plugin = _plugins[key]
+    USER_TERMS.update(
+        {name: replace(term, function=PluginFunction(plugin, name)) for name, term in plugin.terms.items()}
+    )
 
 
 def describe(error: BaseException) -> str:
@@ -38,18 +97,10 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error)[:500]}".removesuffix(": ") + where
 
 
-def _import_file(path: Path) -> ModuleType:
-    source = path.read_bytes()
-    # Named by its content, so that an edited file is loaded afresh and two files of one name do not clash.
-    name = f"{path.stem}_{hashlib.sha256(bytes(path) + source).hexdigest()[:8]}"
-    if name not in sys.modules:
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(path)
-        try:
-            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-        # Workers cannot import it by that name.
-        cloudpickle.register_pickle_by_value(module)
-    return sys.modules[name]
+def _imported_again(where: str, digest: str) -> Plugin:
+    plugin = Plugin(where)
+    if plugin.code.digest != digest:
+        raise InputError(
+            "the plugin, or a file that it uses, has changed since it was read. Start again.", Place(where)
+        )
+    return plugin

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from embodied_evals.errors import InputError, Place, unknown
+from embodied_evals.guest.file_watch import Sighting
 from embodied_evals.guest.link import Guest, GuestError
 from embodied_evals.spec.documents import Document
 from embodied_evals.spec.fields import Model, Name
+from embodied_evals.spec.ledger import CodeDigest, digest_code
 from embodied_evals.spec.library import existing_file
+from embodied_evals.spec.redaction import Redactor
+from embodied_evals.spec.sources import as_json
 
 FOREIGN = "environment"
 """The action mode of a Gymnasium environment, whose actions mean what it makes of them."""
@@ -28,7 +31,7 @@ class Found(Model):
     simulator: str
     signature: str
     code: str = ""
-    """A hash of the file that makes it, if one does."""
+    """A digest of the user's code that makes it, if any does."""
     flag: str | None = None
     timestep: float
     substeps: int
@@ -94,21 +97,22 @@ class Environment(Model):
             raise InputError(f"the environment's interpreter does not start: {error}", place) from None
         return guest
 
-    def probed(self, source: Document) -> tuple[Environment, bytes, int | None]:
-        """With `found` filled in; its model as MJCF; and the most steps that it allows, if it says."""
+    def probed(self, source: Document) -> Probed:
         own, place = self.model_copy(update={"home": source.path.parent.absolute(), "found": None}), source.place("env")
         file = own._located().rpartition(":")[0]
-        code = existing_file("environment", file, place).read_bytes() if file.endswith(".py") else b""
+        if file.endswith(".py"):
+            existing_file("environment", file, place)
         guest = own.start(source.place("python"))
         try:
             answer = guest.call("probe")
+            code = own._code(sightings_in(guest))
         except GuestError as error:
             advice = " Name the interpreter that has it with `python:`." * ("ModuleNotFound" in str(error))
             raise InputError(f"{self.env} cannot be a scene: {error}.{advice}", place) from None
         finally:
             guest.close()
         bounds = {key: [max(-1e30, min(each, 1e30)) for each in answer["found"][key]] for key in ("low", "high")}
-        found = Found(**answer["found"] | bounds, code=hashlib.sha256(code).hexdigest()[:16] if code else "")
+        found = Found(**answer["found"] | bounds, code=code.digest)
         for zone in self.places:
             key, part = self.place_of(zone)
             if key not in found.observations:
@@ -116,7 +120,32 @@ class Environment(Model):
             if len(shape := found.observations[key]) != 1 or len(range(shape[0])[part]) != 3:
                 cause = f"a place is three numbers, and {key} has shape {list(shape)}. Write {key}[FIRST:END]."
                 raise InputError(cause, source.place("places", zone))
-        return own.model_copy(update={"found": found}), answer["model"].encode(), answer["steps"]
+        return Probed(own.model_copy(update={"found": found}), answer["model"].encode(), answer["steps"], code)
+
+    def _code(self, sightings: list[Sighting]) -> CodeDigest:
+        """An installed environment has none, unless some of its arguments are hidden from the stored task."""
+        where, args = self._located().rpartition(":")[0], as_json(self.args)
+        folder = Path(where).resolve().parent if where.endswith(".py") else Path.cwd()
+        code = digest_code(sightings, args, folder)
+        return code if code.files or Redactor().arguments(args) != args else CodeDigest()
 
     def _located(self) -> str:
         return str(self.home / self.env) if self.home and self.env.rpartition(":")[0].endswith(".py") else self.env
+
+
+class Probed(NamedTuple):
+    environment: Environment
+    """With `found` filled in."""
+    model: bytes
+    """As MJCF."""
+    steps: int | None
+    """The most that it allows, if it says."""
+    code: CodeDigest
+
+
+def sightings_in(guest: Guest) -> list[Sighting]:
+    """The files that an environment has met since the last call."""
+    news, refusal = guest.call("sightings")
+    if refusal:
+        raise InputError(refusal)
+    return [Sighting(*each) for each in news]

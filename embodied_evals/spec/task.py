@@ -10,18 +10,23 @@ from pathlib import Path
 from typing import Any
 
 from embodied_evals.errors import InputError, Place
+from embodied_evals.guest.file_watch import Sighting
 from embodied_evals.spec import vocabulary
 from embodied_evals.spec.adoption import adopt_environment
-from embodied_evals.spec.code import import_code
+from embodied_evals.spec.code import Plugin, PluginFunction, import_code
 from embodied_evals.spec.documents import Document, read_document
 from embodied_evals.spec.fields import digest, is_task_name
 from embodied_evals.spec.files import SafetyFile, TaskFile
 from embodied_evals.spec.formula import Temporal, calls, conjuncts, reach
+from embodied_evals.spec.ledger import CodeDigest
 from embodied_evals.spec.library import SUFFIXES, existing_file, locate
 from embodied_evals.spec.models import MESH_SUFFIXES, Assets, gather, own_timestep, with_references
+from embodied_evals.spec.redaction import Redactor
+from embodied_evals.spec.regrading import InForce, regraded_scene, regraded_settings
 from embodied_evals.spec.robot import Robot
 from embodied_evals.spec.rules import Rule, parse_rule
 from embodied_evals.spec.scene import RESERVED, Scene
+from embodied_evals.spec.task_code import ENVIRONMENT, SUPERVISOR, TERMS, TaskCode, redacted, supervisor_code
 from embodied_evals.spec.vary import Distribution
 from embodied_evals.spec.vocabulary import Term
 
@@ -45,6 +50,9 @@ class Task:
     """Model files, named by the hash of their content."""
     source: Document = field(repr=False)
     scene_source: Document = field(repr=False)
+    code: TaskCode = field(default=TaskCode(), repr=False)
+    in_force: InForce | None = field(default=None, repr=False)
+    """Only a task that comes from a recording has it."""
 
     @property
     def rules(self) -> tuple[Rule, ...]:
@@ -83,12 +91,31 @@ class Task:
             {rule.name: {"rule": rule.text, "on_violation": "stop" if rule.stops else "record"}} for rule in self.safety
         ]
         terms = {
-            call.name: {"arguments": call.term.arguments, "unit": call.term.unit, "predicate": call.term.is_predicate}
-            for rule in self.rules
-            for call in calls(rule.formula)
-            if call.name not in vocabulary.BUILT_IN
+            name: {"arguments": term.arguments, "unit": term.unit, "predicate": term.is_predicate}
+            for name, term in self._user_terms().items()
         }
-        return {"task": data, "terms": terms}
+        stored = {"task": redacted(data, Redactor(folder=self.source.path.parent)), "terms": terms}
+        if code := self.code.stored(self._user_terms()):
+            stored["code"] = code
+        if self.in_force and (ran_with := self.in_force.stored(self.settings.time_limit, self.safety)):
+            stored["ran_with"] = ran_with
+        return stored
+
+    @property
+    def term_functions(self) -> list[Callable[..., Any]]:
+        """Those of the user's terms that the rules use, and that are defined now."""
+        return [term.function for term in self._user_terms().values() if term.function]
+
+    @property
+    def plugins(self) -> list[Plugin]:
+        """Those whose terms the rules use."""
+        return list(dict.fromkeys(each.plugin for each in self.term_functions if isinstance(each, PluginFunction)))
+
+    @property
+    def files(self) -> dict[str, tuple[Sighting, ...]]:
+        """Those of its code that were known when it was read, for each part."""
+        of_terms = tuple(each for plugin in self.plugins for each in plugin.code.files)
+        return {TERMS: of_terms, SUPERVISOR: self.code.supervisor.files, ENVIRONMENT: self.code.environment.files}
 
     @cached_property
     def hash(self) -> str:
@@ -100,19 +127,29 @@ class Task:
         for reference in references:
             added = _safety_rules(read_document(locate("safety file", reference)), self._terms())
             rules |= {rule.name: rule for rule in added}
-        return replace(self, safety=tuple(rules.values()))
+        safety = tuple(rules.values())
+        return replace(self, safety=self.in_force.applied_to(safety) if self.in_force else safety)
 
     def judged_by(self, other: Task) -> Task:
-        """This task's robot, objects and control, with the goal, rules, zones and tags of `other`."""
-        objects = {
-            name: thing.model_copy(update={"tags": other.scene.objects.get(name, thing).tags})
-            for name, thing in self.scene.objects.items()
-        }
-        scene = self.scene.model_copy(update={"objects": objects, "zones": self.scene.zones | other.scene.zones})
+        """This task as it was run, with the goal, rules, zones and tags of `other`."""
+        scene = regraded_scene(self.scene, other.scene)
         _check_names(scene, other.scene_source)
-        recorded = {key: getattr(self.settings, key) for key in ("control", "pushes", "roles", "noise", "hide")}
-        settings = other.settings.model_copy(update=recorded)
-        return replace(other, name=self.name, settings=settings, scene=scene, assets=self.assets)
+        in_force = self.in_force or InForce.from_stored({}, self.settings.time_limit, self.safety)
+        return replace(
+            self,
+            settings=regraded_settings(self.settings, other.settings),
+            scene=scene,
+            goal=other.goal,
+            milestones=other.milestones,
+            safety=in_force.applied_to(other.safety),
+            source=other.source,
+            scene_source=other.scene_source,
+            in_force=in_force,
+        )
+
+    def _user_terms(self) -> dict[str, Term]:
+        used = (call for rule in self.rules for call in calls(rule.formula))
+        return {call.name: call.term for call in used if call.name not in vocabulary.BUILT_IN}
 
     def _terms(self) -> dict[str, Term]:
         return {call.name: call.term for rule in self.rules for call in calls(rule.formula)} | _known_terms()
@@ -134,11 +171,13 @@ def read_task(document: Document) -> Task:
         scene_source = document.part("scene")
     scene = scene_source.validate(Scene)
     assets: Assets = {}
+    environment = CodeDigest()
     if scene.gymnasium:
-        settings, scene = adopt_environment(document, settings, scene_source, scene, assets)
+        settings, scene, environment = adopt_environment(document, settings, scene_source, scene, assets)
     else:
         scene = _gather_models(scene, scene_source, assets)
-    return _assemble(document, settings, scene_source, scene, assets, _known_terms())
+    task = _assemble(document, settings, scene_source, scene, assets, _known_terms())
+    return replace(task, code=TaskCode(supervisor_code(settings.supervisor, document), environment))
 
 
 def restore_task(stored: Mapping[str, Any], file: Path, read_asset: Callable[[str], bytes]) -> Task:
@@ -153,7 +192,9 @@ def restore_task(stored: Mapping[str, Any], file: Path, read_asset: Callable[[st
         name: content for file in filter(None, files) for name, content in with_references(file, read_asset).items()
     }
     settings = document.validate(TaskFile)
-    return _assemble(document, settings, document.part("scene"), scene, assets, terms | _known_terms())
+    task = _assemble(document, settings, document.part("scene"), scene, assets, terms | _known_terms())
+    in_force = InForce.from_stored(stored.get("ran_with", {}), settings.time_limit, task.safety)
+    return replace(task, code=TaskCode.from_stored(stored.get("code", {})), in_force=in_force)
 
 
 def _known_terms() -> dict[str, Term]:

@@ -1,0 +1,65 @@
+"""What a function's compiled code shows of the names that it uses."""
+
+from __future__ import annotations
+
+import dis
+import functools
+from collections.abc import Iterator
+from types import CodeType
+from typing import NamedTuple
+
+_ADDING = ("append", "extend")
+_BY_ANY_NAME = {"globals", "eval", "exec", "__globals__"}
+_IMPORTERS = {"import_module", "__import__"}
+
+
+class Import(NamedTuple):
+    """`from MODULE import NAMES`, with `level` dots before the module."""
+
+    module: str
+    names: tuple[str, ...] = ()
+    level: int = 0
+
+
+class Usage(NamedTuple):
+    globals: tuple[str, ...]
+    only_added_to: frozenset[str]
+    """The variables of which the code uses nothing but `append` or `extend`."""
+    uses_any_global: bool
+    imports: tuple[Import, ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def usage_of(code: CodeType) -> Usage:
+    """With that of the functions and classes inside it."""
+    global_names: dict[str, None] = {}
+    added_to: set[str] = set()
+    otherwise_used: set[str] = set()
+    names: set[str] = set()
+    imports: list[Import] = []
+    for block in _blocks(code):
+        names.update(block.co_names)
+        steps = [step for step in dis.get_instructions(block) if step.opname != "EXTENDED_ARG"]
+        for index, step in enumerate(steps[:-1]):
+            if step.opname.endswith(("_GLOBAL", "LOAD_NAME")):
+                global_names[step.argval] = None
+            if step.opname.endswith(("_GLOBAL", "LOAD_NAME", "DEREF")):
+                following = steps[index + 1]
+                is_adding = following.opname in ("LOAD_METHOD", "LOAD_ATTR") and following.argval in _ADDING
+                (added_to if is_adding else otherwise_used).add(step.argval)
+            if step.opname == "IMPORT_NAME":
+                imports.append(Import(step.argval, steps[index - 1].argval or (), steps[index - 2].argval))
+        if _IMPORTERS & set(block.co_names):
+            imports += (Import(each) for each in block.co_consts if _is_module_name(each))
+    return Usage(tuple(global_names), frozenset(added_to - otherwise_used), bool(names & _BY_ANY_NAME), tuple(imports))
+
+
+def _blocks(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _blocks(constant)
+
+
+def _is_module_name(value: object) -> bool:
+    return isinstance(value, str) and all(map(str.isidentifier, value.split(".")))

@@ -1,0 +1,67 @@
+"""The global random generators of Python, numpy and PyTorch, which all trials in a process share."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+LIBRARIES = ("torch",)
+"""Those whose generator exists only once the user's code has imported them."""
+
+
+class GeneratorStates(NamedTuple):
+    python: Any
+    numpy: Any
+    torch: list[Any]
+    """That of the CPU, then those of the GPUs."""
+
+    @classmethod
+    def now(cls) -> GeneratorStates:
+        torch, states = _torch(), []
+        if torch:
+            states = [torch.get_rng_state(), *(torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ())]
+        return cls(random.getstate(), np.random.get_state(), states)  # noqa: NPY002
+
+    def have_moved(self) -> bool:
+        now = self.now()
+        is_same = self.python == now.python and all(map(np.array_equal, self.numpy, now.numpy))
+        return not is_same or not all(old.equal(new) for old, new in zip(self.torch, now.torch))
+
+    def restore(self) -> None:
+        random.setstate(self.python)
+        np.random.set_state(self.numpy)  # noqa: NPY002
+        if self.torch:
+            _torch().set_rng_state(self.torch[0])
+            _torch().cuda.set_rng_state_all(self.torch[1:])
+
+
+def seed_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+    seed_torch(seed)
+
+
+def seed_torch(seed: int) -> None:
+    if _torch():
+        _torch().manual_seed(seed)
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Afterwards the generators are as they were."""
+    before = GeneratorStates.now()
+    seed_generators(seed)
+    try:
+        yield
+    finally:
+        before.restore()
+
+
+def _torch() -> Any:
+    torch = sys.modules.get("torch")
+    return torch if hasattr(torch, "manual_seed") else None

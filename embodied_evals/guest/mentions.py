@@ -1,0 +1,110 @@
+"""Files that the user's code mentions. Native libraries open files unseen, so their names are all there is to go by."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import CodeType
+
+from embodied_evals.guest.ownership import absolute, is_users, is_within
+
+NATIVE_FORMATS = (
+    *(".onnx", ".ort", ".safetensors", ".h5", ".hdf5", ".keras", ".pt", ".pth", ".pt2", ".bin"),
+    *(".tflite", ".pb", ".engine", ".trt", ".gguf", ".parquet", ".mjb"),
+)
+"""Files that are likely to be weights. In a folder that the code mentions, all of them count."""
+_WRITTEN_FOR_PEOPLE = (".log", ".html", ".md", ".mp4", ".gif", ".pdf")
+_SETTINGS_FORMATS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".txt", ".xml", ".urdf")
+_LARGEST_SETTINGS = 2**18
+_PATH_LIKE = re.compile(r"[^\s\0][^\n\0]{0,250}")
+_PATH_IN_SETTINGS = re.compile(r"""[^\s\0"'=:,<>\[\]{}]*[./][^\s\0"'=:,<>\[\]{}]+""")
+_LAST_PLACEHOLDER = re.compile(r".*(\}|%\d*[sd]|\*)")
+_DEEPEST = 3
+_ROOTS = ("", ".", "..", "~")
+
+
+class Mentions:
+    """Text from the user's code and settings, and the folders from which it may be meant."""
+
+    def __init__(self) -> None:
+        self.texts: set[str] = set()
+        self.sources: set[Path] = set()
+
+    def add_code(self, code: CodeType) -> None:
+        constants = list(constants_of(code))
+        self.add_texts(constants)
+        self.add_texts(os.environ[name] for name in constants if name.isidentifier() and name in os.environ)
+        if Path(code.co_filename).is_file():
+            self.sources.add(absolute(code.co_filename))
+
+    def add_settings(self, file: Path) -> None:
+        """The paths in a small text file."""
+        with contextlib.suppress(OSError):
+            if file.suffix in _SETTINGS_FORMATS and file.stat().st_size <= _LARGEST_SETTINGS:
+                self.add_texts(_PATH_IN_SETTINGS.findall(file.read_text(errors="replace")))
+
+    def add_texts(self, texts: Iterable[str]) -> None:
+        self.texts.update(text for text in texts if _PATH_LIKE.fullmatch(text) and text.strip("./~"))
+
+    def files(self, folders: Iterable[Path]) -> dict[Path, str]:
+        """The files that the texts may mean when taken from these folders.
+
+        Each comes with its text; or with none, if it only has the looks of weights and lies in a likely place.
+        """
+        by_first_part: dict[str, list[str]] = {}
+        for text in sorted(self.texts):
+            by_first_part.setdefault(text.split("/")[0], []).append(text)
+        found: dict[Path, str] = {}
+        endings, level = self._endings(), set(folders)
+        visited = set(level)
+        for depth in range(_DEEPEST):
+            named: dict[Path, str] = {}
+            for folder in sorted(level):
+                names = _listing(folder)
+                starts = by_first_part.keys() & {*names, *(() if depth else _ROOTS)}
+                named.update({_joined(folder, text): text for start in starts for text in by_first_part[start]})
+                holds_code = any(is_within(source, folder) for source in self.sources)
+                likely = endings if holds_code or not depth else NATIVE_FORMATS
+                for name in names:
+                    if name.endswith(likely):
+                        found.setdefault(folder / name, "")
+            found.update(named)
+            level = {path for path in named.keys() - visited if os.path.isdir(path) and is_users(f"{path}/")}  # noqa: PTH112
+            visited |= level
+        return {path: text for path, text in found.items() if _may_be_an_input(path)}
+
+    def _endings(self) -> tuple[str, ...]:
+        """What is left of a name such as f"{robot}_v2.onnx"."""
+        endings = (_LAST_PLACEHOLDER.sub("", text) for text in self.texts if text.endswith(NATIVE_FORMATS))
+        return tuple(ending for ending in endings if ending.startswith((".", "_", "-")) and "/" not in ending)
+
+
+def constants_of(code: CodeType) -> Iterator[str]:
+    pending = list(code.co_consts)
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, (tuple, frozenset, CodeType)):
+            pending += value.co_consts if isinstance(value, CodeType) else value
+
+
+def _joined(folder: Path, text: str) -> Path:
+    return absolute(folder / os.path.expanduser(text))  # noqa: PTH111
+
+
+def _listing(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208
+    except OSError:
+        return []
+
+
+def _may_be_an_input(path: Path) -> bool:
+    if path.suffix in _WRITTEN_FOR_PEOPLE or not os.path.isfile(path):  # noqa: PTH113
+        return False
+    is_in_experiment = any(os.path.exists(folder / "verdicts.jsonl") for folder in path.parents)  # noqa: PTH110
+    return is_users(path) and not is_in_experiment

@@ -1,0 +1,87 @@
+"""How source code uses the paths that it mentions: to write or to read, and from which folder."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+_WRITERS = re.compile(r"(im)?(save|dump|write)(?!d)\w*|to_(csv|json|hdf|parquet|pickle)|\w*FileHandler|basicConfig")
+_WRITE_MODE = re.compile(r"[wax][bt+-]*")
+_JOINERS = ("join", "joinpath", "with_name", "Path")
+_NATIVE_READERS = ("InferenceSession", "File", "load_file", "safe_open", "load", "CDLL", "imread", "from_xml_path")
+
+
+class PathUses:
+    def __init__(self, sources: Iterable[Path]) -> None:
+        nodes = [node for source in sources for node in _nodes_of(source)]
+        in_writing = _in_writing(nodes)
+        self._written = tuple(filter(None, (_last_part(node) for node in in_writing)))
+        others = (_text_of(node) for node in nodes if node not in in_writing)
+        self._read = {text.rpartition("/")[2] for text in others}
+        self.bare = _bare(nodes)
+        """The constants that, as paths, would be taken from the working folder."""
+
+    def is_output(self, file: Path) -> bool:
+        """Whether the code names the file in order to write it, and for nothing else."""
+        return str(file).endswith(self._written) and file.name not in self._read
+
+
+def _nodes_of(source: Path) -> list[ast.AST]:
+    """Without what runs only when the file is a script."""
+    with contextlib.suppress(OSError, SyntaxError, ValueError):
+        statements = ast.parse(source.read_bytes()).body
+        return [node for statement in statements if not _is_for_scripts(statement) for node in ast.walk(statement)]
+    return []
+
+
+def _is_for_scripts(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and "__main__" in map(_text_of, ast.walk(statement.test))
+
+
+def _in_writing(nodes: list[ast.AST]) -> set[ast.AST]:
+    """All within the paths of calls that write, and within the values of variables that serve only those."""
+    paths = [path for node in nodes if isinstance(node, ast.Call) for path in _written_paths(node)]
+    inside = {part for path in paths for part in ast.walk(path)}
+    loads = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Load)]
+    only_written = set(map(_name_of, paths)) - {_name_of(node) for node in loads if node not in inside} - {""}
+    for node in nodes:
+        if isinstance(node, ast.Assign) and set(map(_name_of, node.targets)) <= only_written:
+            inside.update(ast.walk(node.value))
+    return inside
+
+
+def _written_paths(call: ast.Call) -> list[ast.AST]:
+    arguments: list[ast.AST] = [*call.args, *(keyword.value for keyword in call.keywords)]
+    has_write_mode = any(_WRITE_MODE.fullmatch(_text_of(each)) for each in arguments)
+    if _WRITERS.search(_name_of(call.func)) or (has_write_mode and _name_of(call.func) in ("open", "File")):
+        return [*arguments, call.func.value] if isinstance(call.func, ast.Attribute) else arguments
+    return []
+
+
+def _last_part(node: ast.AST) -> str:
+    """A constant with which a file's name may end."""
+    text = _text_of(node).lstrip("/")
+    return text if "." in text.rpartition("/")[2] else ""
+
+
+def _bare(nodes: list[ast.AST]) -> set[str]:
+    """Code that knows its own folder may join any constant to it, unless that goes straight to a reader."""
+    calls = [node for node in nodes if isinstance(node, ast.Call) and node.args]
+    if any(_name_of(node) == "__file__" for node in nodes):
+        return {_text_of(call.args[0]) for call in calls if _name_of(call.func) in _NATIVE_READERS}
+    joined = [part for call in calls if _name_of(call.func) in _JOINERS for part in call.args[1:]]
+    joined += [node.right for node in nodes if isinstance(node, ast.BinOp)]
+    return {_text_of(node) for node in set(nodes).difference(joined)}
+
+
+def _name_of(node: ast.AST) -> str:
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _text_of(node: ast.AST) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""

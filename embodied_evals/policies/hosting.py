@@ -1,0 +1,185 @@
+"""A policy's actor together with its code, which is watched for the files that it uses and the state that it keeps."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from embodied_evals.errors import InputError
+from embodied_evals.guest.file_watch import FileWatch, Sighting
+from embodied_evals.guest.isolation import LOADING_SEED, Isolation, Leak
+from embodied_evals.policies.actors import LoadedActor, ServedActor, SingleActor
+from embodied_evals.policies.clock import PolicyFault
+from embodied_evals.policies.interface import TaskInfo
+from embodied_evals.policies.replies import Replies
+
+_GLANCING_SHARE = 0.01
+_GLANCING_ALLOWANCE = 0.005
+"""Looks at the state between calls may take that share of the time, and so many seconds more."""
+
+
+class Code(Protocol):
+    """As `PolicyCode`, wherever the code runs."""
+
+    drew_when_made: bool
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether its process has lived since `begin`."""
+
+    def running(self) -> contextlib.AbstractContextManager[None]: ...
+
+    def begin(self, seed: int | None) -> None: ...
+
+    def inspect(self) -> Leak: ...
+
+    def sightings(self) -> tuple[list[Sighting], str]: ...
+
+    def unload(self) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+class OurCode:
+    """A built-in policy or an adapter. It keeps no state, and uses no files but those that `arguments` name."""
+
+    drew_when_made, is_intact = False, True
+
+    def __init__(self, arguments: Any) -> None:
+        self._files = FileWatch()
+        self._files.name(arguments)
+
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def begin(self, seed: int | None) -> None:
+        pass
+
+    def inspect(self) -> Leak:
+        return Leak()
+
+    def sightings(self) -> tuple[list[Sighting], str]:
+        return self._files.news(), ""
+
+    def unload(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        pass
+
+
+class HostedActor:
+    """An `Actor`. `build` loads the policy from `code`, and makes the actor that this one stands for."""
+
+    def __init__(self, code: Code, build: Callable[[], LoadedActor], is_reference: bool) -> None:
+        self.leak = Leak()
+        self._has_run = self._is_broken = False
+        self._code, self._build = code, build
+        self._since, self._glancing_seconds, self._must_glance = time.monotonic(), 0.0, False
+        self._is_shared = False
+        try:
+            self._load()
+        except BaseException:
+            code.close()
+            raise
+        self.is_batched, self.capacity = self._actor.is_batched, self._actor.capacity
+        self.is_served = isinstance(self._actor, ServedActor)
+        self.is_repeatable = self._actor.is_repeatable
+        self.sees_everything = self._actor.sees_everything or is_reference
+
+    @property
+    def keeps_trials_apart(self) -> bool:
+        """Whether trials that ran together have been as if alone, as of the last look."""
+        return self.leak.isolation == Isolation.NONE and self._code.is_intact
+
+    @property
+    def needs_new_process(self) -> bool:
+        return self._is_broken or (self._has_run and self.leak.isolation == Isolation.RESTARTED)
+
+    def configure(self, info: TaskInfo) -> None:
+        self._info = info
+        if not self._code.is_intact:
+            self._reload()
+        self._code.begin(LOADING_SEED)
+        with self._code.running():
+            self._actor.configure(info)
+        self.inspect()
+        if isinstance(self._actor, SingleActor) and (
+            self._code.drew_when_made or self.leak.isolation == Isolation.SEEDED
+        ):
+            self._actor.discard_first()
+
+    def prepare(self, seed: int | None) -> bool:
+        """For one trial, whose seed this is; or with None, for several. Returns False if that takes a new process."""
+        leak = self.leak
+        if self.needs_new_process and leak.is_certain:
+            return False
+        is_stale = leak.isolation >= Isolation.RELOADED and (self._has_run or leak.is_certain)
+        if is_stale or not self._code.is_intact:
+            # Some modules can be imported only once in a process.
+            with contextlib.suppress(InputError) if self._has_run else contextlib.nullcontext():
+                self._is_broken = True
+                is_undone = self._reload()
+                self.configure(self._info)
+                self._is_broken = self._has_run and not is_undone
+            if self._is_broken:
+                return False
+        self._code.begin(seed)
+        self._has_run = True
+        self._is_shared = self._must_glance = seed is None
+        return True
+
+    def inspect(self) -> None:
+        self.leak = max(self.leak, self._code.inspect(), key=lambda leak: (leak.isolation, leak.is_certain))
+
+    def sightings(self) -> list[Sighting]:
+        """The files that are new, or have changed, since the last call."""
+        news, refusal = self._code.sightings()
+        if refusal:
+            raise InputError(refusal)
+        return news
+
+    def begin(self, slots: Sequence[int], seeds: Sequence[int]) -> dict[int, PolicyFault]:
+        must_glance, self._must_glance = self._must_glance, False
+        with self._code.running():
+            errors = self._actor.begin(slots, seeds)
+        self._must_glance = must_glance
+        return errors
+
+    def decide(self, slots: np.ndarray, obs: Mapping[str, Any]) -> Replies:
+        with self._code.running():
+            return self._actor.decide(slots, obs)
+
+    def end(self, slots: Sequence[int]) -> None:
+        self._actor.end(slots)
+
+    def close(self) -> None:
+        try:
+            self._actor.close()
+        finally:
+            self._code.close()
+
+    def _load(self) -> None:
+        self._actor = self._build()
+        if isinstance(self._actor, SingleActor):
+            self._actor.after_first_call = self._glance
+
+    def _reload(self) -> bool:
+        self._actor.close()
+        is_undone = self._code.unload()
+        self._load()
+        self.inspect()
+        return is_undone
+
+    def _glance(self) -> None:
+        """State that a wave of trials changes and then changes back shows only between two of its calls."""
+        start = time.monotonic()
+        allowed = _GLANCING_ALLOWANCE + _GLANCING_SHARE * (start - self._since)
+        if self._is_shared and (self._must_glance or self._glancing_seconds < allowed):
+            self.inspect()
+            self._must_glance = False
+            self._glancing_seconds += time.monotonic() - start

@@ -1,0 +1,102 @@
+"""What a worker has to tell of the user's code: the files that it has met, and why its trials must run alone."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from embodied_evals.guest.file_watch import Sighting
+from embodied_evals.guest.isolation import Isolation, Leak
+from embodied_evals.guest.link import Guest, GuestError
+from embodied_evals.policies.hosting import HostedActor
+from embodied_evals.rollout.provenance import FilesMet, Part
+from embodied_evals.rollout.wave import BaseRig
+from embodied_evals.spec.environment import sightings_in
+from embodied_evals.spec.task import Task
+from embodied_evals.spec.task_code import ENVIRONMENT, TERMS
+
+_HOW_IT_RUNS = {
+    Isolation.SEEDED: "with the global generators seeded from its own seed",
+    Isolation.RELOADED: "on a fresh copy of that state",
+    Isolation.RESTARTED: "in a new process",
+}
+_ADVICE = "That is slower. Use a class that keeps its state in `self`, and starts it afresh in reset(seed)."
+_OWN_PROCESS = "It ran in your own process, so if that changes, trials depend on each other. Name it as file.py:name."
+
+
+class Note(NamedTuple):
+    """For the manifest."""
+
+    text: str
+
+
+class News:
+    """`actors` may still be filled."""
+
+    def __init__(self, tasks: Mapping[str, Task], actors: Mapping[Part, HostedActor], is_own_process: bool) -> None:
+        self.has_met_files = False
+        """Whether any file was first met, or has changed, since everything was loaded."""
+        self._tasks, self._actors, self._is_own_process = tasks, actors, is_own_process
+        self._rig: BaseRig | None = None
+        self._unsent: list[FilesMet] = []
+        self._notes: set[Note] = set()
+        self._plugins = {Part(TERMS, name): task.plugins for name, task in tasks.items() if task.plugins}
+        self._told = {
+            (Part(role, name), each.path, each.stamp)
+            for name, task in tasks.items()
+            for role, files in task.files.items()
+            for each in files
+        }
+
+    def at_start(self) -> list[FilesMet]:
+        """Only the first worker is asked for this, so each tells it again later."""
+        self._unsent = list(self._files())
+        return self._unsent
+
+    def since_last(self) -> Iterator[FilesMet | Note]:
+        met = list(self._files())
+        self.has_met_files |= any(not each.is_output for _, sightings in met for each in sightings)
+        unsent, self._unsent = self._unsent, []
+        yield from (*unsent, *met)
+        for part, actor in self._actors.items():
+            if actor.leak.isolation and (note := self._note(part, actor.leak)) not in self._notes:
+                self._notes.add(note)
+                yield note
+
+    def watch_environment(self, rig: BaseRig) -> None:
+        """It takes the place of the one before."""
+        self.close_environment()
+        self._rig = rig
+
+    def close_environment(self) -> None:
+        if guest := self._environment():
+            guest.close()
+
+    def _environment(self) -> Guest | None:
+        """The rig's guest, if it has one and has started it."""
+        return vars(self._rig).get("guest") if self._rig else None
+
+    def _files(self) -> Iterator[FilesMet]:
+        for part, sightings in self._sightings():
+            new = [each for each in sightings if each.is_output or (part, each.path, each.stamp) not in self._told]
+            self._told.update((part, each.path, each.stamp) for each in new if not each.is_output)
+            if new:
+                yield FilesMet(part, new)
+
+    def _sightings(self) -> Iterator[tuple[Part, list[Sighting]]]:
+        for part, actor in self._actors.items():
+            yield part, actor.sightings()
+        for part, plugins in self._plugins.items():
+            yield part, [each for plugin in plugins for each in plugin.sightings() if not each.is_output]
+        if self._rig and (guest := self._environment()):
+            with contextlib.suppress(GuestError):
+                yield Part(ENVIRONMENT, self._rig.stage.task.name), sightings_in(guest)
+
+    def _note(self, part: Part, leak: Leak) -> Note:
+        who = str(part)[0].upper() + str(part)[1:]
+        if leak.isolation == Isolation.RESTARTED and not self._is_own_process:
+            return Note(f"{who} {leak.cause}, so each trial ran alone. {_OWN_PROCESS}")
+        return Note(
+            f"{who} {leak.cause}, so each trial ran alone, {_HOW_IT_RUNS[Isolation(leak.isolation)]}. {_ADVICE}"
+        )

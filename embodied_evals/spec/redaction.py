@@ -1,0 +1,217 @@
+"""Keeps keys, passwords and home folders out of what is stored and shared.
+
+A value that is surely a secret is hidden, and left out of hashes, so that it can be renewed. One that only may be a
+secret is hidden too, but it still changes the hash.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote
+
+T = TypeVar("T")
+HIDDEN = "[hidden]"
+
+
+class Secrecy(enum.IntEnum):
+    NONE = 0
+    MAYBE = 1
+    SURE = 2
+
+
+_Replace = Callable[[Any, Secrecy], Any]
+
+_SECRET_NAME = re.compile(
+    r"(pass(word|wd|phrase|code)|secret|credential|authori[sz]ation|bearer|cookie|(^|_)(pwd|auth|creds|jwt)"
+    r"|(api|access|secret|private|auth|licen[sc]e|subscription|ssh)_?key"
+    r"|(^|(api|access|auth|bearer|refresh|session|security|secret|hf|hub|github)_?)token|x_amz_signature)s?$"
+)
+_DOUBTFUL_NAME = re.compile(
+    r"(^|_)(keys?|auth|headers?|signature|webhook|login|pw)(_|$)|(^|_)pass$|token(_|$)|passw|secret|credential|apikey"
+)
+_INNOCENT_NAME = re.compile(
+    r"_(env|var|file|path|dir|folder|len|length|size|dim|count|limit|budget|index|type|mode|frames?|points?|steps?)$"
+    r"|(^|_)(obs|observation|image|img|rgb|depth|video|cam|camera|state|proprio|action|input|output|goal|target|reward"
+    r"|lang|language|prompt|instruction|norm|unnorm|stats|sort|dict|rng|prng|random|eos|bos|pad|sep|cls|unk|mask|stop"
+    r"|start|end|max|min|num|n|per)_(key|token)s?$|(low|high|band|first|second|forward|single|multi)_pass$"
+)
+_KEY_SHAPES = re.compile(
+    r"(?<![\w-])(?:(?:sk-|[spr]k_(?:live|test)_)(?=[\w-]*[A-Za-z0-9]{10})[\w-]+|"
+    r"(?:hf|gh[pousr]|gsk|npm|r8)_[A-Za-z0-9]{16,}"
+    r"|(?:github_pat_|glpat-|xox[abeprs]-|xai-|nvapi-|wandb_v1_|AIza|ya29\.)[\w-]{16,}|A[KS]IA[A-Z0-9]{16}\b"
+    r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*"
+    r"|(?<=hooks\.slack\.com/services/)[\w/]+|(?<=/api/webhooks/)[\w/-]+"
+    r"|(?:(?<=Bearer )|(?<=Basic )|(?<=Api-Key ))(?=[\w.~+/-]*[\d=])[\w.~+/=-]{8,}"
+)
+_USER_INFO = re.compile(r"(?<=://)[^\s/'\"]+(?=@)|(?<=://)[^\s/:'\"]+:(?!\d+/)[^\s@'\"]+(?=@)")
+_BARE_USER_INFO = re.compile(r"^[\w.-]+:[^\s/@]+(?=@[\w-]+[.:])")
+_ADDRESS_WITH_QUERY = re.compile(r"(?:://|:\d+|(?<![^\s'\"(])/)[^\s?#'\"]*[?#][^\s'\"<>]+")
+_QUERY_VALUE = re.compile(r"(?<=[?&#;])(?P<name>[^=&#;?]+)=(?P<value>[^&#;]+)")
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w.-])(?:--(?P<flag>[\w-]+)[ =]|(?P<name>[\w.-]+)(?:=|['"]: ?(?=['"])))['"]?(?P<value>[^\s'",;&)}]+)"""
+)
+_RANDOM_LOOKING = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{12})[\w+/=.-]{16,}")
+_PATH_START = r"(?:(?<![\w.~/+-])|(?<=file://))"
+_ANY_HOME = re.compile(_PATH_START + r"(?:(?:/[\w.-]+){0,3}?/(?:home|Users)/[\w.@-]+|/root)(?=/)")
+_PACKED = re.compile(r"[A-Za-z0-9+/]{200,}=*")
+_SHORTEST, _TELLING = 4, 8
+"""A secret of fewer characters is not looked for in other text. One of so many is known by its start alone."""
+
+
+class Redactor:
+    """Knows the secrets in `arguments`, and hides them wherever they come up again.
+
+    Paths within `folder`, which is the working folder by default, become relative.
+    """
+
+    def __init__(self, *arguments: Any, folder: Path | None = None) -> None:
+        self._secrets: set[str] = set()
+        _replaced(list(arguments), Secrecy.NONE, self._learn)
+        base = (folder or Path()).absolute()
+        self._folder = _paths_pattern({base, base.resolve()}, "/")
+        self._home = _paths_pattern({Path.home(), Path.home().resolve()}, r"(?![\w.-])")
+
+    def with_environment(self) -> Redactor:
+        """Knows the keys in environment variables too, which an error may repeat."""
+        for name, value in os.environ.items():
+            is_a_key = len(value) >= _TELLING and not value.startswith("/")
+            if is_a_key and _secrecy(name, value) == Secrecy.SURE:
+                self._learn(value, Secrecy.SURE)
+        return self
+
+    def text(self, text: str) -> str:
+        for secret in sorted(self._secrets, key=lambda each: (-len(each), each)):
+            text = _without(secret, text)
+        return self.path(_replaced_in_text(text, _hide))
+
+    def path(self, text: str) -> str:
+        """Without the home folder, but with any secret."""
+        if "/" not in text:
+            return text
+        return _ANY_HOME.sub("~", self._home.sub("~", self._folder.sub("", text)))
+
+    def arguments(self, arguments: T) -> T:
+        """Also without the values whose names say that they may be secret."""
+        return self.data(_replaced(arguments, Secrecy.NONE, _hide))
+
+    def data(self, data: Any) -> Any:
+        """Every text in JSON data or in a record, however nested."""
+        if type(data) is str:
+            return data if _PACKED.fullmatch(data) and not self._secrets else self.text(data)
+        if isinstance(data, dict):
+            return dict(self._entry(key, value) for key, value in data.items())
+        if isinstance(data, list | tuple):
+            parts = [each if type(each) is float else self.data(each) for each in data]
+            return data._make(parts) if hasattr(data, "_make") else type(data)(parts)
+        if dataclasses.is_dataclass(data) and not isinstance(data, type):
+            fields = (field.name for field in dataclasses.fields(data) if field.init)
+            return dataclasses.replace(data, **{name: self.data(getattr(data, name)) for name in fields})
+        return data
+
+    def _entry(self, key: Any, value: Any) -> tuple[Any, Any]:
+        if not isinstance(key, str):
+            return key, self.data(value)
+        is_secret = isinstance(value, str) and len(value) >= _TELLING and _secrecy_of_name(key) == Secrecy.SURE
+        # Short keys are the data's own structure, which a weak password such as "name" must not break.
+        own_key = self.text(key) if len(key) >= 2 * _TELLING else key
+        return own_key, HIDDEN if is_secret else self.data(value)
+
+    def _learn(self, secret: Any, secrecy: Secrecy) -> Any:
+        text = str(secret)
+        # The password of `user:password`, or the key of `Bearer KEY`, may come up alone.
+        parts = {text, re.split(r"[:\s]", text)[-1]} if secrecy == Secrecy.SURE else {text}
+        shortest = _SHORTEST if secrecy else _TELLING
+        for part in (part for part in parts if HIDDEN not in part):
+            forms = {part, unquote(part), quote(part, safe=""), json.dumps(part)[1:-1], repr(part)[1:-1]}
+            self._secrets.update(form for form in forms if len(form) >= shortest)
+        return secret
+
+
+def without_secrets(arguments: T) -> T:
+    """For a hash: with what only may be a secret still in it."""
+    return _replaced(arguments, Secrecy.NONE, lambda value, secrecy: HIDDEN if secrecy == Secrecy.SURE else value)
+
+
+def _hide(value: Any, secrecy: Secrecy) -> str:
+    return HIDDEN
+
+
+@functools.lru_cache(maxsize=4096)
+def _secrecy_of_name(name: str) -> Secrecy:
+    words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    if _INNOCENT_NAME.search(words):
+        return Secrecy.NONE
+    if _SECRET_NAME.search(words):
+        return Secrecy.SURE
+    return Secrecy.MAYBE if _DOUBTFUL_NAME.search(words) else Secrecy.NONE
+
+
+def _secrecy(name: str, value: Any) -> Secrecy:
+    secrecy = _secrecy_of_name(name)
+    return Secrecy.SURE if secrecy and isinstance(value, str) and _RANDOM_LOOKING.fullmatch(value) else secrecy
+
+
+def _replaced(value: Any, secrecy: Secrecy, replace: _Replace) -> Any:
+    """JSON data with each secret replaced. `secrecy` is what the names above it say."""
+    if isinstance(value, Mapping):
+        return {key: _replaced(part, max(secrecy, _secrecy(str(key), part)), replace) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        flags = ["", *(part if str(part).startswith("--") else "" for part in value)]
+        return [_replaced(part, max(secrecy, _secrecy(flags[i], part)), replace) for i, part in enumerate(value)]
+    if not isinstance(value, str):
+        is_plain = value is None or isinstance(value, bool | float) or len(str(value)) < _SHORTEST
+        return value if is_plain or not secrecy else replace(value, secrecy)
+    if secrecy == Secrecy.SURE and value:
+        return replace(value, secrecy)
+    text = _replaced_in_text(value, replace)
+    return replace(text, secrecy) if secrecy and text else text
+
+
+def _replaced_in_text(text: str, replace: _Replace) -> str:
+    def sure(found: re.Match[str]) -> str:
+        return replace(found[0], Secrecy.SURE)
+
+    def value_as(found: re.Match[str], secrecy: Secrecy) -> str:
+        return found[0].removesuffix(found["value"]) + replace(found["value"], secrecy)
+
+    def query_value(found: re.Match[str]) -> str:
+        is_secret = found["name"] in ("key", "sig")
+        return value_as(found, Secrecy.SURE if is_secret else _secrecy(found["name"], found["value"]))
+
+    def assignment(found: re.Match[str]) -> str:
+        secrecy = _secrecy(found["flag"] or found["name"], found["value"])
+        is_secret = secrecy == Secrecy.SURE and len(found["value"]) >= _SHORTEST
+        return value_as(found, secrecy) if is_secret else found[0]
+
+    if len(text) < _TELLING:
+        return text
+    text = _USER_INFO.sub(sure, _KEY_SHAPES.sub(sure, text))
+    text = _BARE_USER_INFO.sub(lambda found: replace(found[0], Secrecy.MAYBE), text)
+    text = _ADDRESS_WITH_QUERY.sub(lambda address: _QUERY_VALUE.sub(query_value, address[0]), text)
+    return _ASSIGNMENT.sub(assignment, text)
+
+
+def _without(secret: str, text: str) -> str:
+    """A message may have been cut in the middle of the secret."""
+    if len(secret) < _TELLING or "://" in secret:
+        return re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", HIDDEN, text)
+    before, start, after = text.partition(secret[:_TELLING])
+    kept = []
+    while start:
+        kept.append(before)
+        length = len(os.path.commonprefix([secret[_TELLING:], after[: len(secret)]]))  # noqa: RUF071
+        before, start, after = after[length:].partition(secret[:_TELLING])
+    return HIDDEN.join([*kept, before])
+
+
+def _paths_pattern(folders: set[Path], ending: str) -> re.Pattern[str]:
+    names = sorted((re.escape(str(folder)) for folder in folders if len(folder.parts) > 1), key=len, reverse=True)
+    return re.compile(f"{_PATH_START}(?:{'|'.join(names)}){ending}" if names else "(?!)")

@@ -1,0 +1,99 @@
+"""The user's code as far as it can be known without running it: the files that it imports, anywhere, and mentions."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.machinery
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from embodied_evals.guest.bytecode import Import, usage_of
+from embodied_evals.guest.file_watch import FileWatch
+from embodied_evals.guest.ownership import absolute, is_users
+from embodied_evals.guest.scope import place_of
+from embodied_evals.guest.snapshot import Snapshot
+from embodied_evals.spec.redaction import Redactor
+
+
+def follow_code(watch: FileWatch, where: str) -> None:
+    """Tell `watch` of a `.py` file or a module, and of all the user's modules that it may import."""
+    if where.endswith(".py"):
+        file = Path(where).expanduser().resolve()
+        _follow(watch, [file], [str(file.parent), *sys.path])
+    else:
+        path = [str(Path.cwd()), *sys.path]
+        _follow(watch, _files_of(Import(where), None, path), path)
+
+
+def follow_object(watch: FileWatch, value: Any) -> str:
+    """Tell `watch` of the modules behind a Python object. Returns a digest of its code and of all that it has captured.
+
+    A script counts only with what the object uses of it, so that the rest can be edited, as to resume a run.
+    """
+    snapshot = exact_snapshot(value)
+    for each in snapshot.code:
+        module = each if isinstance(each, ModuleType) else sys.modules.get(each.__module__)
+        if place_of(module) and getattr(module, "__name__", "") != "__main__" and is_users(place_of(module)):
+            watch.read(place_of(module))
+        if isinstance(each, FunctionType):
+            watch.mentions.add_code(each.__code__)
+            _follow(watch, _imported_by(each.__code__, sys.path), sys.path)
+    return snapshot.digest
+
+
+def exact_snapshot(value: Any) -> Snapshot:
+    return Snapshot([{"": value}], is_users, is_exact=True, portable=Redactor().path)
+
+
+def as_json(arguments: Any, by_content: bool = False) -> Any:
+    """Arguments from Python as JSON data. An object becomes its text or, `by_content`, a digest of what it holds."""
+
+    def described(value: Any) -> str:
+        return exact_snapshot(value).digest if by_content and not isinstance(value, Path) else str(value)
+
+    return json.loads(json.dumps(arguments, default=described, skipkeys=True))
+
+
+def _follow(watch: FileWatch, files: Iterable[Path], path: Sequence[str]) -> None:
+    pending, done = list(files), set[Path]()
+    while pending:
+        if (file := pending.pop()) in done:
+            continue
+        done.add(file)
+        watch.read(file)
+        with contextlib.suppress(OSError, SyntaxError, ValueError):
+            if file.suffix == ".py":
+                code = compile(file.read_bytes(), file, "exec", dont_inherit=True)
+                watch.mentions.add_code(code)
+                pending += _imported_by(code, path)
+
+
+def _imported_by(code: CodeType, path: Sequence[str]) -> Iterator[Path]:
+    for each in usage_of(code).imports:
+        yield from _files_of(each, absolute(code.co_filename), path)
+
+
+def _files_of(imported: Import, importer: Path | None, path: Sequence[str]) -> Iterator[Path]:
+    """Those of each package on the way, of the module, and of the names that are modules in it."""
+    if imported.level and importer:
+        path = [str(folder) for folder in importer.parents[imported.level - 1 : imported.level]]
+    parts = imported.module.split(".") if imported.module else []
+    for part in parts:
+        files, path = _find(part, path)
+        yield from files
+    for name in imported.names:
+        yield from _find(name, path)[0]
+
+
+def _find(name: str, path: Sequence[str]) -> tuple[list[Path], list[str]]:
+    """The module's file if it is the user's, and the folders of its own modules."""
+    spec = importlib.machinery.PathFinder.find_spec(name, list(path))
+    if spec is None or (spec.origin and not is_users(spec.origin)):
+        return [], []
+    if spec.origin is None:
+        return [], [str(Path(folder, name)) for folder in path if Path(folder, name).is_dir()]
+    return [absolute(spec.origin)], list(spec.submodule_search_locations or ())

@@ -1,0 +1,99 @@
+"""The user's code that a task runs: its terms, its supervisor and its environment, each as a digest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from embodied_evals.guest.file_watch import FileWatch
+from embodied_evals.spec.code import PluginFunction
+from embodied_evals.spec.documents import Document
+from embodied_evals.spec.fields import digest
+from embodied_evals.spec.files import Supervisor
+from embodied_evals.spec.ledger import CodeDigest, digest_code
+from embodied_evals.spec.library import existing_file
+from embodied_evals.spec.policy import Wiring
+from embodied_evals.spec.policy_files import ADAPTERS, is_policy_file, located, name_parts, read_policy_file
+from embodied_evals.spec.redaction import Redactor
+from embodied_evals.spec.sources import as_json, follow_code, follow_object
+from embodied_evals.spec.vocabulary import Term
+
+TERMS, SUPERVISOR, ENVIRONMENT = "terms", "supervisor", "environment"
+FOUND_IN_RUN = "found_in_run"
+
+
+@dataclass(frozen=True)
+class TaskCode:
+    supervisor: CodeDigest = CodeDigest()
+    environment: CodeDigest = CodeDigest()
+    recorded_terms: Mapping[str, str] = field(default_factory=dict)
+    """The digests that a stored task has, by term."""
+    found_in_run: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each of the three parts, the digests of files that showed only when it ran, by name."""
+
+    @classmethod
+    def from_stored(cls, data: Mapping[str, Any]) -> TaskCode:
+        supervisor, environment = (CodeDigest(data.get(part, "")) for part in (SUPERVISOR, ENVIRONMENT))
+        return cls(supervisor, environment, dict(data.get(TERMS, {})), dict(data.get(FOUND_IN_RUN, {})))
+
+    def stored(self, terms: Mapping[str, Term]) -> dict[str, Any]:
+        """`terms` are the user's terms that the rules use. One that is not defined now stays as it was recorded."""
+        digests = {name: term_digest(term.function) for name, term in terms.items() if term.function}
+        digests = {name: each for name, each in self.recorded_terms.items() if name in terms} | digests
+        found = {
+            part: files for part, files in self.found_in_run.items() if part != TERMS or digests == self.recorded_terms
+        }
+        parts = {TERMS: digests, SUPERVISOR: self.supervisor.digest, ENVIRONMENT: self.environment.digest}
+        return {key: value for key, value in (parts | {FOUND_IN_RUN: found}).items() if value}
+
+
+def redacted(task: Mapping[str, Any], redactor: Redactor) -> dict[str, Any]:
+    """A task's JSON data without the secrets and home folders in the settings that name code.
+
+    Other text stays as it is, since a rule or a topic may only look like a path.
+    """
+
+    def cleaned(settings: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+        return {**settings, **{key: redactor.arguments(settings[key]) for key in keys if key in settings}}
+
+    data = cleaned(task, "reference", "behavior")
+    if "supervisor" in task:
+        data["supervisor"] = cleaned(task["supervisor"], "policy", "args")
+    if "gymnasium" in task["scene"]:
+        data["scene"] = {**task["scene"], "gymnasium": cleaned(task["scene"]["gymnasium"], "env", "args")}
+    return data
+
+
+def term_digest(function: Callable[..., Any]) -> str:
+    """That of its plugin; or, for a function from a script, of its code and of what that uses."""
+    if isinstance(function, PluginFunction):
+        return function.plugin.code.digest
+    watch = FileWatch()
+    content = follow_object(watch, function)
+    return digest([content, digest_code(watch.news(), None, Path.cwd()).digest])
+
+
+def supervisor_code(supervisor: Supervisor | None, task: Document) -> CodeDigest:
+    """Nothing is run: a supervisor may need another interpreter, or a GPU. A built-in one is no code of the user's."""
+    if supervisor is None or not (":" in supervisor.policy or is_policy_file(supervisor.policy)):
+        return CodeDigest()
+    policy, args, wiring = located(task.path, supervisor.policy), supervisor.args, dict[str, Any]()
+    if is_policy_file(policy):
+        file = existing_file("policy file", supervisor.policy, task.place("supervisor", "policy"))
+        policy, own_args, wiring = read_policy_file(file)
+        args = own_args | args
+    where, name = name_parts(policy)
+    folder = Path(where).resolve().parent if where.endswith(".py") else Path.cwd()
+    watch = FileWatch(folder)
+    watch.name([where, args] if name in ADAPTERS else args)
+    if where and name not in ADAPTERS:
+        follow_code(watch, where)
+    described = [
+        where,
+        name,
+        as_json(args),
+        Wiring(**wiring).model_dump(mode="json", exclude={"python"}, exclude_defaults=True),
+    ]
+    return digest_code(watch.news(), described, folder)

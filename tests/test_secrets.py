@@ -1,0 +1,144 @@
+"""No key, password or home folder reaches an experiment, a report or an export."""
+
+import base64
+import gzip
+import json
+import re
+from pathlib import Path
+
+import h5py
+import pytest
+from helpers import cut_off, run, slider_task, write
+from mcap.reader import make_reader
+
+import embodied_evals as ee
+from embodied_evals.recording.episode import Event, write_episode
+from embodied_evals.report.comparison import junit, markdown
+from embodied_evals.spec.redaction import Redactor, without_secrets
+
+CHATTY = """
+def act(obs, api_key, url, options):
+    if obs["joint_pos"][0] > 0:
+        raise ConnectionError(f"{url} refused {api_key} from {__file__}")
+    return {"action": [0], "text": f"using {api_key}", "trace": {"sent": options, "code": __file__}}
+"""
+ARGS = {"api_key": "LEAK-one", "url": "https://LEAKname:LEAK2@example.invalid/v1?ticket=LEAK3"}
+ARGS["options"] = {"headers": {"Authorization": "Bearer LEAK4"}}
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """The project lies in a home folder, and the working folder is elsewhere."""
+    monkeypatch.setenv("HOME", str(tmp_path / "LEAKuser"))
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    return Path.home()
+
+
+def every_byte(file):
+    """With all that is packed or compressed in it."""
+    parts = [str(file).encode(), content := file.read_bytes()]
+    if file.suffix == ".html":
+        parts += (gzip.decompress(base64.b64decode(each)) for each in re.findall(rb'id="[^"]+">(H4sI[^<]+)<', content))
+    elif file.suffix == ".h5":
+        with h5py.File(file) as episode:
+            episode.visititems(lambda _, each: parts.append(each[...].tobytes()) if hasattr(each, "dtype") else None)
+    elif file.suffix == ".mcap":
+        with file.open("rb") as stream:
+            parts += (message.data for _, _, message in make_reader(stream).iter_messages())
+    return b"".join(parts)
+
+
+def leaks(folder):
+    files = [file for file in Path(folder).rglob("*") if file.is_file()]
+    assert files
+    return {str(file): found[0] for file in files if (found := re.search(rb".{0,40}LEAK.{0,9}", every_byte(file)))}
+
+
+def share(experiment, baseline):
+    """Make all that can be made of an experiment, in the folder `shared`."""
+    ee.report(baseline, experiment, out="shared/report.html", show_heldout=True)
+    for number, verdict in enumerate(experiment.verdicts):
+        for suffix in ("h5", "html", "mcap"):
+            ee.export(experiment.episode_file(verdict), f"shared/{number}.{suffix}")
+    comparison = ee.compare(baseline.path.absolute(), experiment.path.absolute(), show_heldout=True)
+    write("shared/junit.xml", junit(comparison)), write("shared/summary.md", markdown(comparison))
+
+
+def two_sided_task(**settings):
+    return slider_task(vary={"robot.swing": {"grid": [-0.5, 0.5]}}, goal="signal('time') > 0.01", **settings)
+
+
+def test_nothing_that_is_stored_or_shared_holds_a_secret_or_a_home(home, no_workers):
+    write(home / "p.py", CHATTY), write(home / "guard.py", "def act(obs, token): return {'action': [0], 'text': token}")
+    supervisor = {"policy": f"{home}/guard.py:act", "args": {"token": "LEAK5"}, "when": "signal('time') > 0.01"}
+    task = two_sided_task(supervisor=supervisor)
+    experiment = run(task, f"{home}/p.py:act", policy_args=ARGS, cases=2)
+    assert experiment.manifest["policy"]["name"] == "~/p.py:act"
+    assert "refused [hidden] from ~/p.py" in "".join(each.detail for each in experiment.verdicts)
+    share(experiment, run(task, cases=2, out=home / "baseline"))
+    assert leaks("recordings") == leaks("shared") == {}
+
+
+def test_what_an_earlier_release_stored_is_cleaned_as_it_is_shared(home):
+    task = two_sided_task()
+    baseline, old = run(task, cases=2), run(task, lambda obs: 1 / 0, cases=2, out="old")
+    policy, said = {"name": "/home/LEAKother/p.py:act", "args": ARGS, "hash": ""}, f"LEAK-one in {home}/p.py"
+    write("old/experiment.json", json.dumps(old.manifest | {"policy": policy}))
+    for verdict in old.verdicts:
+        episode = old.episode(verdict)
+        episode.meta.update(policy=policy, detail=said), episode.events.append(Event(0.0, "text", "policy", said))
+        write_episode(old.episode_file(verdict), episode)
+    write("old/verdicts.jsonl", Path("old/verdicts.jsonl").read_text().replace("division by zero", said))
+    share(ee.Experiment("old"), baseline)
+    assert len(leaks("old")) == 4 and leaks("shared") == {}
+
+
+def test_an_import_names_no_home(home):
+    rows = "time,j1,version\n" + "".join(f"{step / 10},{step / 100},{home}/ckpt\n" for step in range(20))
+    logs = [write(home / "a/run.csv", rows), write(home / "b/run.csv", rows.replace("0.05", "0.051"))]
+    logs.append(write(home / "broken.h5", "no log"))
+    mapping = write("mapping.yaml", {"policy": "version", "events": "version", "joints": {"position": ["j1"]}})
+    experiment = ee.import_logs(logs, mapping=mapping, time_units="s", units="rad", out="out")
+    assert [each.trial.case.values["log"] for each in experiment.verdicts] == ["~/a/run.csv", "~/b/run.csv"]
+    assert leaks("out") == {}
+
+
+def test_a_renewed_key_resumes_and_another_setting_does_not():
+    def resume(**args):
+        return run(slider_task(), lambda obs, **args: [0], policy_args=args, cases=2, out="out", resume=True)
+
+    cut_off(resume(api_key="first-key", url="ws://host/?model=a&token=first"))
+    assert resume(api_key="second-key", url="ws://host/?model=a&token=second").exit_status == 0
+    with pytest.raises(ee.InputError, match="the policy or its arguments"):
+        resume(api_key="second-key", url="ws://host/?model=b&token=second")
+
+
+SURE = [
+    *({name: "VALUE"} for name in ("api_key", "apiKey", "X-Api-Key", "db_password", "hf_token", "token", "auth")),
+    {"credentials": {"user": ["VALUE"]}},
+    {"client": {"headers": {"Cookie": "VALUE"}}},
+    {"wandb_key": "0123456789abcdefVALUE"},
+    {"server": "redis://:VALUE@host:6379"},
+    {"server": "https://bob:a/b#VALUE@host"},
+    {"server": "https://host/a?b=c&access_token=VALUE"},
+    {"database": "host=db password=VALUE"},
+    {"words": ["--api-key", "VALUE"]},
+    {"anything": "sk-proj-0123456789VALUE"},
+    {"anything": "use hf_0123456789abcdefVALUE"},
+]
+DOUBTFUL = [{"key": "VALUE"}, {"arm_key": "VALUE"}, {"headers": {"X-Model": "VALUE"}}, {"url": "ws://host?a=VALUE"}]
+INNOCENT = [{name: "VALUE"} for name in ("obs_key", "max_tokens", "keyframe", "api_key_env", "eos_token", "author")]
+
+
+@pytest.mark.parametrize("args", [*SURE, *DOUBTFUL, *INNOCENT], ids=json.dumps)
+def test_what_is_hidden_and_what_is_hashed(args):
+    assert ("VALUE" in str(Redactor().arguments(args))) == (args in INNOCENT)
+    assert ("VALUE" in str(without_secrets(args))) == (args not in SURE)
+
+
+def test_a_secret_is_found_again_when_it_is_cut_short_or_quoted(monkeypatch):
+    monkeypatch.setenv("ROBOT_API_KEY", "from-the-environment")
+    redactor = Redactor({"password": "correct horse/battery", "pin_code_secret": 123456}).with_environment()
+    said = "correct horse/b; correct%20horse%2Fbattery; 123456; from-the-environment; 1234567"
+    assert redactor.text(said) == "[hidden]; [hidden]; [hidden]; [hidden]; 1234567"
