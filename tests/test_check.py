@@ -85,7 +85,7 @@ def test_cases_on_which_the_engines_differ_are_listed():
         ("return [0.0] * 6", "keys and shapes", "returns 7 numbers"),
         ("return [30 + obs['time'], 0, 0, 0, 0, 0, 1]", "ranges", "dx is clipped in 100%"),
         ("return [0.0] * 7", "reacts", "one and the same"),
-        ("return [__import__('random').random() / 100, 0, 0, 0, 0, 0, 1]", "repeatable", "reset(seed)"),
+        ("return [__import__('random').Random().random() / 100, 0, 0, 0, 0, 0, 1]", "repeatable", "reset(seed)"),
     ],
 )
 def test_check_finds_a_policy_that_does_not_fit(code, check, why):

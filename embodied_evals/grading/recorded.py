@@ -13,6 +13,7 @@ from embodied_evals.grading.grader import episode_trace, episode_world, grade_ep
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import Episode, read_episode
 from embodied_evals.recording.experiment import MANIFEST, Experiment, home_of, stored_task
+from embodied_evals.recording.sharing import episode_redactor, redacted_episode, redacted_verdict
 from embodied_evals.recording.verdict import Verdict, trial_from
 from embodied_evals.scene.world import Stage, World
 
@@ -83,6 +84,8 @@ def _opened(path: Path, episode: Episode, stage: Stage, verdict: Verdict | None 
         raise InputError(NOT_GRADED + ".", Place(str(path)))
     if not episode.is_log and len(episode.dense.qpos) != stage.model.nq:
         raise InputError("its states do not fit the scene of its task.", Place(str(path)))
+    redactor = episode_redactor(episode)
+    episode, verdict = redacted_episode(episode, redactor), verdict and redacted_verdict(verdict, redactor)
     world = episode_world(episode, stage)
     trace = episode_trace(episode, world)
     return Recorded(path, episode, world, trace, verdict or grade_episode(episode, trace))

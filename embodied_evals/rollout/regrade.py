@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import pandas
 
 _EPISODES_A_WORKER = 150
+_KEPT = ("policy", "policy_timeout", "engine", "seed", "split", "logs")
 
 
 class Change(NamedTuple):
@@ -96,7 +97,7 @@ class RegradeJob:
         if trial.case.task not in self.stages:
             self.stages[trial.case.task] = Stage(self.tasks[trial.case.task])
         try:
-            episode = read_episode(path, ARRAYS)
+            episode = read_episode(path, ARRAYS).without_stale_terms(self.tasks[trial.case.task].stored)
             if (episode.meta["case"], episode.meta["repeat"]) != trial.key[1:]:
                 raise InputError(f"{path} is the episode of another trial.")
             if old.state_hash not in ("", episode.meta["state_hash"]):
@@ -143,9 +144,7 @@ def grade(
         check_rules(Stage(each), original.is_of_logs, is_recorded=True)
     source = original.path.resolve()
     path = new_folder(None if out is None else Path(out), original.path.parent / f"{source.name}-regraded")
-    kept: dict[str, Any] = {
-        key: original.manifest[key] for key in ("policy", "engine", "seed", "split", "logs") if key in original.manifest
-    }
+    kept: dict[str, Any] = {key: original.manifest[key] for key in _KEPT if key in original.manifest}
     if original.search:
         kept["search"] = {"kind": original.search["kind"]}
     with Journal(path) as journal:
