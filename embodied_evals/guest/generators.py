@@ -52,14 +52,20 @@ def seed_torch(seed: int) -> None:
 
 
 @contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Afterwards the generators are as they were."""
+def generators_kept() -> Iterator[None]:
+    """Afterwards they are as they were. The process may be the user's own, whose random numbers must not change."""
     before = GeneratorStates.now()
-    seed_generators(seed)
     try:
         yield
     finally:
         before.restore()
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    with generators_kept():
+        seed_generators(seed)
+        yield
 
 
 def _torch() -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType
 
-from embodied_evals.guest.ownership import absolute, is_users, is_within
+from embodied_evals.guest.ownership import absolute, expanded, is_users, is_within
 
 NATIVE_FORMATS = (
     *(".onnx", ".ort", ".safetensors", ".h5", ".hdf5", ".keras", ".pt", ".pth", ".pt2", ".bin"),
@@ -36,7 +36,7 @@ class Mentions:
     def add_code(self, code: CodeType) -> None:
         constants = list(constants_of(code))
         self.add_texts(constants)
-        self.add_texts(os.environ[name] for name in constants if name.isidentifier() and name in os.environ)
+        self.add_texts(os.environ[name] for name in constants if name.isascii() and name in os.environ)
         if Path(code.co_filename).is_file():
             self.sources.add(absolute(code.co_filename))
 
@@ -65,7 +65,8 @@ class Mentions:
             for folder in sorted(level):
                 names = _listing(folder)
                 starts = by_first_part.keys() & {*names, *(() if depth else _ROOTS)}
-                named.update({_joined(folder, text): text for start in starts for text in by_first_part[start]})
+                texts = (text for start in sorted(starts) for text in by_first_part[start])
+                named.update({absolute(folder / expanded(text)): text for text in texts})
                 holds_code = any(is_within(source, folder) for source in self.sources)
                 likely = endings if holds_code or not depth else NATIVE_FORMATS
                 for name in names:
@@ -90,10 +91,6 @@ def constants_of(code: CodeType) -> Iterator[str]:
             yield value
         elif isinstance(value, (tuple, frozenset, CodeType)):
             pending += value.co_consts if isinstance(value, CodeType) else value
-
-
-def _joined(folder: Path, text: str) -> Path:
-    return absolute(folder / os.path.expanduser(text))  # noqa: PTH111
 
 
 def _listing(folder: Path) -> list[str]:

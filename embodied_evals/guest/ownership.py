@@ -31,6 +31,11 @@ def absolute(path: str | Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
+def expanded(text: str) -> str:
+    """Any text of the user's as a path. Unlike `expanduser`, it never fails."""
+    return f"{Path.home()}{text[1:]}" if text.startswith("~/") else text
+
+
 def is_within(path: Path, folder: Path) -> bool:
     """`Path.is_relative_to`, which Python 3.8 lacks."""
     return path.parts[: len(folder.parts)] == folder.parts

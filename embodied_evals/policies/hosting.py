@@ -11,6 +11,7 @@ import numpy as np
 
 from embodied_evals.errors import InputError
 from embodied_evals.guest.file_watch import FileWatch, Sighting
+from embodied_evals.guest.generators import generators_kept
 from embodied_evals.guest.isolation import LOADING_SEED, Isolation, Leak
 from embodied_evals.policies.actors import LoadedActor, ServedActor, SingleActor
 from embodied_evals.policies.clock import PolicyFault
@@ -104,13 +105,13 @@ class HostedActor:
         self._info = info
         if not self._code.is_intact:
             self._reload()
-        self._code.begin(LOADING_SEED)
-        with self._code.running():
-            self._actor.configure(info)
-        self.inspect()
-        if isinstance(self._actor, SingleActor) and (
-            self._code.drew_when_made or self.leak.isolation == Isolation.SEEDED
-        ):
+        with generators_kept():
+            self._code.begin(LOADING_SEED)
+            with self._code.running():
+                self._actor.configure(info)
+            self.inspect()
+        has_drawn = self._code.drew_when_made or self.leak.isolation == Isolation.SEEDED
+        if has_drawn and isinstance(self._actor, SingleActor):
             self._actor.discard_first()
 
     def prepare(self, seed: int | None) -> bool:

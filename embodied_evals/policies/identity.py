@@ -42,7 +42,7 @@ class PolicyIdentity:
         is_file = where.endswith(".py")
         self._folder = Path(where).expanduser().resolve().parent if is_file else Path.cwd()
         file = str(Path(where).expanduser().resolve()) if is_file else where
-        self._described = [file, what, hashed, __version__ if source.is_ours else ""]
+        self._described = [file, f":{what}", hashed, __version__ if source.is_ours else ""]
 
     def record(self, files: Ledger) -> dict[str, Any]:
         """What the manifest says of the policy."""

@@ -62,6 +62,6 @@ def redacted_events(events: Iterable[Event], redactor: Redactor) -> list[Event]:
 def _arguments(policies: Iterable[Mapping[str, Any] | None], tasks: Iterable[Mapping[str, Any]]) -> list[Any]:
     found = [[policy.get("name"), policy.get("args")] for policy in policies if policy]
     for task in (stored["task"] for stored in tasks):
-        for code in filter(None, [task.get("supervisor"), task["scene"].get("gymnasium")]):
+        for code in filter(None, [task.get("supervisor"), task.get("scene", {}).get("gymnasium")]):
             found.append([code.get("policy"), code.get("env"), code.get("args")])
     return found

@@ -293,5 +293,7 @@ def _unpack(content: bytes) -> Job:
     try:
         with ending_forks():
             return pickle.loads(content)
+    except InputError:
+        raise
     except Exception as error:
         raise CannotTravel(str(error)) from None

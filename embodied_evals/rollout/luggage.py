@@ -50,7 +50,8 @@ def as_at_home(sighting: Sighting, root: Path) -> Sighting:
     """A file of this machine, where luggage was unpacked in `root`, for the machine that packed it."""
     path = Path(sighting.path)
     at_home = "/" / path.relative_to(root) if path.is_relative_to(root) else path
-    return sighting._replace(path=str(at_home), digest=digest_of(sighting) or "changed")
+    digest = "" if sighting.is_output else digest_of(sighting) or "changed"
+    return sighting._replace(path=str(at_home), digest=digest)
 
 
 def pack(job: TrialJob) -> Luggage:
@@ -59,11 +60,7 @@ def pack(job: TrialJob) -> Luggage:
         files.update(_named_by(source))
         mentioned.update(_mentioned_by(source))
     for task in job.tasks.values():
-        files.update(Path(each.path) for part in task.files.values() for each in part)
-        for function in task.term_functions:
-            files.update(() if isinstance(function, PluginFunction) else _of_object(function))
-        if (environment := task.scene.gymnasium) and environment.home and ".py:" in environment.env:
-            files.update(_code(str(environment.home / environment.env)))
+        files.update(_of_task(task))
     # Code may mention weights that are on the nodes already.
     if _size(files | mentioned) <= MOST_BYTES:
         files |= mentioned
@@ -103,6 +100,16 @@ def _mentioned_by(source: PolicySource) -> list[Path]:
     if isinstance(source.policy, str) and not source.is_ours:
         follow_code(watch, name_parts(source.policy)[0])
     return [Path(each.path) for each in watch.news()]
+
+
+def _of_task(task: Task) -> Iterator[Path]:
+    yield from (Path(each.path) for part in task.files.values() for each in part)
+    for function in task.term_functions:
+        if not isinstance(function, PluginFunction):
+            yield from _of_object(function)
+    environment = task.scene.gymnasium
+    if environment and environment.home and ".py:" in environment.env:
+        yield from _code(str(environment.home / environment.env))
 
 
 def _of_object(value: Any) -> list[Path]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from embodied_evals.errors import InputError
 from embodied_evals.grading.grader import grade_episode
-from embodied_evals.guest.generators import GeneratorStates
+from embodied_evals.guest.generators import generators_kept
 from embodied_evals.guest.isolation import Isolation
 from embodied_evals.policies.clock import Clock
 from embodied_evals.policies.hosting import HostedActor
@@ -101,8 +101,7 @@ class TrialJob:
         arguments = [[source.name, source.args] for source in (self.policy, *supervisors.values())]
         arguments += [[own.env, own.args] for task in self.tasks.values() if (own := task.scene.gymnasium)]
         self._redactor = Redactor(arguments).with_environment()
-        with _generators_kept():
-            self._load(supervisors)
+        self._load(supervisors)
         policy = self._actors[POLICY]
         capacity = min(actor.capacity for actor in self._actors.values())
         return Ready(self._news.at_start(), policy.is_repeatable, policy.is_batched, capacity, policy.is_served)
@@ -111,7 +110,7 @@ class TrialJob:
         """Gives no verdict for a trial that must be run again alone."""
         failure = ""
         try:
-            with self._clock.running(), _generators_kept():
+            with self._clock.running(), generators_kept():
                 yield from self._run(order)
         except (OSError, _StateIsStuck):
             raise
@@ -143,35 +142,39 @@ class TrialJob:
     def _run(self, order: Order) -> Iterator[Message]:
         name, is_alone = order.trials[0].case.task, len(order.trials) == 1
         rig, actors = self._rig(name), self._actors_of(name)
-
-        def is_sound() -> bool:
-            return is_alone or all(actor.keeps_trials_apart for actor in actors)
-
         if not is_alone and any(actor.leak.isolation > Isolation.NONE for actor in actors):
             return
-        if not all(self._prepare(actor, order.trials[0].seed if is_alone else None) for actor in actors):
-            return
-        wave = self._wave(rig, order.trials)
-        loop = Loop(wave, self._actors[POLICY], self._actors.get(Part(SUPERVISOR, name)), self.policy.wiring.latency)
+        seed = order.trials[0].seed if is_alone else None
+        if all(self._prepare(actor, seed) for actor in actors):
+            yield from self._drive(self._wave(rig, order.trials), actors, order)
+
+    def _drive(self, wave: Wave, actors: list[HostedActor], order: Order) -> Iterator[Message]:
+        """A trial that has ended is held until the code has been inspected. That is done less often if it is slow."""
+        task, is_alone = wave.rig.stage.task, len(order.trials) == 1
+        supervisor = self._actors.get(Part(SUPERVISOR, task.name))
+        loop = Loop(wave, self._actors[POLICY], supervisor, self.policy.wiring.latency)
         held: list[int] = []
         next_word = next_inspection = 0.0
         for ended in loop.run():
             held += (slot for slot in ended if slot not in loop.to_repeat_alone)
-            now, news = time.monotonic(), None
-            if held and (now > next_inspection or not len(wave.live)):
-                for actor in actors:
-                    actor.inspect()
-                news = list(self._news.since_last())
+            now = time.monotonic()
+            is_due = held and (now > next_inspection or not len(wave.live))
+            if is_due:
+                news = self._inspect(actors)
                 next_inspection = now + (time.monotonic() - now) / _INSPECTING_SHARE
                 yield from news
-            if not is_sound():
+            if not is_alone and not all(actor.keeps_trials_apart for actor in actors):
                 return
-            if news is not None:
-                yield from (self._finish(wave, slot, order) for slot in held)
-                held = []
+            while is_due and held:
+                yield self._finish(wave, held.pop(0), order)
             if now > next_word:
                 next_word = now + 0.2
-                yield Underway(len(wave.live) * wave.time / rig.stage.task.settings.time_limit)
+                yield Underway(len(wave.live) * wave.time / task.settings.time_limit)
+
+    def _inspect(self, actors: list[HostedActor]) -> list[FilesMet | Note]:
+        for actor in actors:
+            actor.inspect()
+        return list(self._news.since_last())
 
     def _prepare(self, actor: HostedActor, seed: int | None) -> bool:
         if actor.prepare(seed):
@@ -222,13 +225,3 @@ class TrialJob:
             # MuJoCo's large scratch buffers land at new places in glibc's heap, whose freed pages would add up.
             trim(0)
             self._untrimmed = 0
-
-
-@contextlib.contextmanager
-def _generators_kept() -> Iterator[None]:
-    """The process may be the user's own, whose random numbers a run must not change."""
-    states = GeneratorStates.now()
-    try:
-        yield
-    finally:
-        states.restore()

@@ -48,10 +48,15 @@ class Plugin:
         is_same = all(digest_of(as_it_stands(Path(each.path))) == each.digest for each in self.code.files)
         return is_same and not self.scope.files.refusal and len(self.sightings()) == self._first_count
 
+    @property
+    def digests(self) -> dict[str, str]:
+        """Of its files, by their paths from the working folder."""
+        return {os.path.relpath(each.path): each.digest for each in self.code.files}
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker imports it for itself. On a cluster, only its place relative to the working folder is the same."""
         where = os.path.relpath(self.where) if self.where.endswith(".py") else self.where
-        return _imported_again, (where, self.code.digest)
+        return _imported_again, (where, self.digests)
 
     def _import(self, kind: str, place: Place) -> dict[str, Term]:
         before = dict(USER_TERMS)
@@ -97,10 +102,9 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error)[:500]}".removesuffix(": ") + where
 
 
-def _imported_again(where: str, digest: str) -> Plugin:
+def _imported_again(where: str, digests: dict[str, str]) -> Plugin:
     plugin = Plugin(where)
-    if plugin.code.digest != digest:
-        raise InputError(
-            "the plugin, or a file that it uses, has changed since it was read. Start again.", Place(where)
-        )
+    changed = [name for name, digest in plugin.digests.items() if digests.get(name, digest) != digest]
+    if changed:
+        raise InputError("this file of a plugin has changed since it was read. Start again.", Place(changed[0]))
     return plugin

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from embodied_evals.guest.file_watch import Sighting, stamp_of
-from embodied_evals.guest.ownership import absolute
+from embodied_evals.guest.ownership import absolute, expanded
 from embodied_evals.spec.fields import digest
 from embodied_evals.spec.redaction import Redactor, without_secrets
 
@@ -99,7 +99,7 @@ class Ledger:
         self.add(each for each in unseen if each.stamp or not may_be_elsewhere)
 
     def path_of(self, name: str) -> Path:
-        return self._paths.get(name) or absolute(self._base / Path(name).expanduser())
+        return self._paths.get(name) or absolute(self._base / expanded(name))
 
     def digest(self, arguments: Any, folder: Path) -> str:
         """Of the files, and of JSON arguments that may name them, wherever they lie. `folder` is the code's."""
@@ -113,7 +113,7 @@ class Ledger:
                 return [by_content(part) for part in value]
             if not isinstance(value, str) or not value.strip("./~") or "\0" in value:
                 return value
-            named = absolute(os.path.expanduser(value))  # noqa: PTH111
+            named = absolute(expanded(value))
             inside = {path: unnamed.pop(path, files[path]) for path in files if path.is_relative_to(named)}
             return sorted((str(path.relative_to(named)), each) for path, each in inside.items()) or paths.path(value)
 

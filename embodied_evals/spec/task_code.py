@@ -90,10 +90,6 @@ def supervisor_code(supervisor: Supervisor | None, task: Document) -> CodeDigest
     watch.name([where, args] if name in ADAPTERS else args)
     if where and name not in ADAPTERS:
         follow_code(watch, where)
-    described = [
-        where,
-        name,
-        as_json(args),
-        Wiring(**wiring).model_dump(mode="json", exclude={"python"}, exclude_defaults=True),
-    ]
+    wired = Wiring(**wiring).model_dump(mode="json", exclude={"python"}, exclude_defaults=True)
+    described = [where, f":{name}", as_json(args), wired]
     return digest_code(watch.news(), described, folder)
