@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from embodied_evals.spec.files import TaskFile
-from embodied_evals.spec.robot import Robot
+from embodied_evals.spec.robot import NO_LIMIT, Robot
 from embodied_evals.spec.rules import Rule
 from embodied_evals.spec.scene import Scene
 
@@ -61,4 +61,4 @@ def regraded_scene(recorded: Scene, new: Scene) -> Scene:
 def _unlimited_as(recorded: Robot, new: Robot) -> Robot:
     """A number would have changed how the robot moved. Saying that there is none, where none was given, does not."""
     limits = {key: getattr(new, key) for key in _LIMITS if getattr(recorded, key) is None}
-    return recorded.model_copy(update={key: each for key, each in limits.items() if each and set(each) == {"none"}})
+    return recorded.model_copy(update={key: each for key, each in limits.items() if each and set(each) == {NO_LIMIT}})
