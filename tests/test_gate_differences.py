@@ -163,7 +163,6 @@ def test_a_change_to_any_key_of_the_manifest_leaves_no_answer_unless_it_is_harml
         "from_a_later_release": 1,
     }
     assert original.manifest.keys() - changes.keys() == {"tasks"}
-    assert gate(outputs={"the policy": ["log.txt"]}).passed and not gate(outputs={"the terms of test": ["a"]}).passed
     passing = {key for key, value in changes.items() if gate(**{key: value}).passed}
     assert passing == {"created", "notes", "policy", "split", "task_hashes", "policy_timeout"}
 

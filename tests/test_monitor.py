@@ -286,3 +286,5 @@ def test_an_unreadable_log_is_listed_until_it_is_deleted():
     assert unreadable() == ["bad.mcap", "worse.mcap"]
     Path("logs/bad.mcap").unlink()
     assert unreadable() == ["worse.mcap"] and len(counted()) == 1
+    shutil.copytree("out", "other")
+    assert any("worse.mcap" in question for question in ee.compare("other", "out").gate.open_questions)

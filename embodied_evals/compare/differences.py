@@ -46,8 +46,9 @@ def obstacles(baseline: Results, candidate: Results, measure: str) -> list[str]:
         return [f"{' and '.join(bare)}: without experiment.json, what was run is not known. Compare whole experiments."]
 
     found = []
-    manifests = [{"outputs": {}, **side.manifest} for side in sides]
-    in_manifest = [Difference(key, values, sides, measure) for key, values in _walk(manifests[0], manifests[1])]
+    in_manifest = [
+        Difference(key, values, sides, measure) for key, values in _walk(baseline.manifest, candidate.manifest)
+    ]
     if changed := _uncovered(in_manifest, HARMLESS_IN_A_MANIFEST):
         again = "Import both in the same way." if baseline.is_of_logs else "Run both policies in the same way."
         found.append(f"{_listing(changed)} changed. {again}")

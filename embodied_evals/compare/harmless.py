@@ -138,7 +138,6 @@ def _no_rule_acts(difference: Difference) -> bool:
 
 HARMLESS_IN_A_MANIFEST = (
     Harmless("policy", "it is what is compared"),
-    Harmless("outputs.the policy", "the files that a policy writes are its own affair"),
     Harmless("created", "no trial depends on the date"),
     Harmless("notes", "they are for people"),
     Harmless("split", "trials are matched one by one"),

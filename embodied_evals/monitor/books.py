@@ -35,6 +35,7 @@ class Books:
             (new_folder(folder, folder) / LEDGER).touch()
         self.folder, self.incoming, self._task, self._sample = folder, folder / ".incoming", task, sample
         self._journal = Journal(folder, keeps_table=False)
+        self._unreadable: list[dict[str, str]] | None = None
         self.ledger = Ledger(folder, [rule.name for rule in task.safety], writes=True)
         try:
             self._open()
@@ -58,6 +59,7 @@ class Books:
         with self.ledger.committing():
             for name in names:
                 self.ledger.rows("update logs set error = '', signature = '' where name = ?", name)
+        self._list_unreadable()
 
     def next_name(self, log: str) -> str:
         """What its episodes are to be named after. A file that has changed gives new ones."""
@@ -81,7 +83,16 @@ class Books:
         for verdict in (each for _, result in logs for each in result.verdicts):
             (self.incoming / episode_path(verdict.trial)).unlink(missing_ok=True)
         self._tidy()
+        self._list_unreadable()
         return verdicts
+
+    def _list_unreadable(self) -> None:
+        """In the manifest, as `import` does, so that the gate knows of the missing evidence."""
+        rows = self.ledger.rows("select name, error from logs where error != '' order by name")
+        unreadable = [{"log": name, "error": error} for name, error in rows]
+        if unreadable != self._unreadable:
+            self._journal.amend(logs=unreadable)
+            self._unreadable = unreadable
 
     def _open(self) -> None:
         if not (self.folder / MANIFEST).exists():
