@@ -47,15 +47,22 @@ def crossings(trace: Trace, a: Sequence[Thing], b: Sequence[Thing]) -> list[Cros
 def _fast_pairs(trace: Trace, a: Sequence[Thing], b: Sequence[Thing]) -> Iterator[tuple[Part, Part]]:
     """The pairs of bodies that a rough bound on their speed does not rule out."""
     stage, names = trace.frames.stage, trace.layout.body_names
-    strides, thickness = trace.memo("strides", lambda: _longest_steps(trace)), _half_thickness(trace)
-    if 2 * strides.max() < min(_STRIDE, thickness.min()):
+    could_cross = trace.memo("could cross", lambda: _could_cross(trace))
+    if not could_cross.any():
         return
     sides = [[(thing, body) for thing in group for body in _bodies(trace, thing)] for group in (a, b)]
     first, second = (np.array([names.index(body) for _, body in side], dtype=int) for side in sides)
-    needed = np.minimum(_STRIDE, (thickness[first, None] + thickness[second]) / 2)
-    for i, j in np.argwhere(strides[first, None] + strides[second] > needed).tolist():
-        if first[i] != second[j] and stage.can_meet(first[i], second[j]):
+    for i, j in np.argwhere(could_cross[np.ix_(first, second)]).tolist():
+        if stage.can_meet(first[i], second[j]):
             yield sides[0][i], sides[1][j]
+
+
+def _could_cross(trace: Trace) -> np.ndarray:
+    """For each two bodies, whether they are ever fast enough, shape (bodies, bodies)."""
+    strides, thickness = _longest_steps(trace), _half_thickness(trace)
+    is_fast = strides[:, None] + strides > np.minimum(_STRIDE, (thickness[:, None] + thickness) / 2)
+    np.fill_diagonal(is_fast, False)
+    return is_fast
 
 
 def _bodies(trace: Trace, thing: Thing) -> list[str]:
@@ -66,8 +73,12 @@ def _bodies(trace: Trace, thing: Thing) -> list[str]:
 
 def _longest_steps(trace: Trace) -> np.ndarray:
     """At most how far any point of each body moves in one physics step, shape (bodies,)."""
-    qpos = trace.dense.qpos.reshape(len(trace.dense.qpos), len(trace.worlds), -1)
-    return trace.frames.levers @ np.abs(np.diff(qpos)).max((1, 2), initial=0.0)
+    frames, by_world = trace.frames, (len(trace.worlds), trace.frames.stretch)
+    strides = frames.levers @ np.abs(np.diff(frames.qpos.reshape(-1, *by_world))).max((1, 2), initial=0.0)
+    # That bound costs next to nothing, and is loose. Where it may matter, a tighter one is worked out.
+    for body in np.flatnonzero(2 * strides > np.minimum(_STRIDE, _half_thickness(trace))).tolist():
+        strides[body] = np.diff(frames.travel(body).reshape(by_world)).max()
+    return strides
 
 
 def _half_thickness(trace: Trace) -> np.ndarray:

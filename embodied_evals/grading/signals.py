@@ -29,20 +29,28 @@ def speed(trace: Trace, thing: Thing) -> np.ndarray:
 def _furthest_step(trace: Trace, thing: Thing) -> np.ndarray:
     """How far any point of a robot or its load moves from each sample to the next, in metres, shape (N - 1,)."""
     frames, layout, robot = trace.frames, trace.layout, trace.layout.robot_of(thing)
-    steps = [np.zeros(trace.count - 1)]
+    furthest = np.zeros(trace.count - 1)
     reach = trace.spread(trace.unseen_reach(()))[1:] if thing.with_load else 0.0
+
+    def include(body: int, counts: np.ndarray | bool, beyond: np.ndarray | float) -> None:
+        """Only where a bound says that the body could be the fastest so far is it measured."""
+        extra = np.broadcast_to(beyond * frames.turn(body), len(furthest))
+        if len(steps := np.flatnonzero(counts & (np.diff(frames.travel(body)) + extra > furthest))):
+            furthest[steps] = np.maximum(furthest[steps], frames.furthest_step(body, steps) + extra[steps])
+
+    if robot.tool and thing.kind == "robot":
+        furthest = np.linalg.norm(np.diff(trace.pos(robot.tool.name), axis=0), axis=1)
     wheels = frames.stage.model.jnt_bodyid[robot.arm.ids] if robot.settings.wheels else ()
-    for body in map(layout.body_names.index, thing.bodies):
+    for body in sorted(map(layout.body_names.index, thing.bodies), reverse=True):
         if body in wheels:
             # A wheel's rim goes round, and gets no nearer to anything for it.
-            steps.append(np.linalg.norm(np.diff(frames.of(body)[3]), axis=0))
+            furthest = np.maximum(furthest, np.linalg.norm(np.diff(frames.of(body)[3]), axis=0))
         else:
-            steps.append(frames.furthest_step(body) + reach * frames.turn(body))
-    if robot.tool and thing.kind == "robot":
-        steps.append(np.linalg.norm(np.diff(trace.pos(robot.tool.name), axis=0), axis=1))
+            include(body, True, reach)
     for load, is_held in held(trace, robot).items() if thing.with_load else ():
-        steps += [frames.furthest_step(layout.body_names.index(name)) * is_held[1:] for name in load.bodies]
-    return np.maximum.reduce(steps)
+        for name in load.bodies:
+            include(layout.body_names.index(name), is_held[1:], 0.0)
+    return furthest
 
 
 def tilt(trace: Trace, thing: Thing) -> np.ndarray:

@@ -97,16 +97,14 @@ class Frames:
         """`Geometry.levers` for all the worlds, shape (bodies, nq)."""
         return np.maximum.reduce([geometry.levers for geometry in self.distinct])
 
-    def furthest_step(self, body: int) -> np.ndarray:
-        """How far the fastest point of a body moves from each sample to the next, in metres, shape (N - 1,)."""
+    def furthest_step(self, body: int, steps: np.ndarray) -> np.ndarray:
+        """How far the fastest point of a moving body goes from each of some samples to the next, in metres."""
         frame = self.of(body)
-        if frame.shape[2] == 1:
-            return np.zeros(self.qpos.shape[1] - 1)
         is_link = self.stage.layout.body_names[body] in self.stage.layout.links
         points = np.concatenate([each.outline(body) for each in ([self._skeleton] if is_link else self.distinct)])
         points = np.column_stack([points, np.ones(len(points))])
         # A point's squared step is a quadratic form in its coordinates, so all points take one matrix product.
-        change = frame[..., 1:] - frame[..., :-1]
+        change = frame.take(steps + 1, axis=2) - frame.take(steps, axis=2)
         products = np.array([np.einsum("in,in->n", change[i], change[j]) for i, j in zip(*_UPPER, strict=True)])
         weights = points[:, _UPPER[0]] * points[:, _UPPER[1]] * np.where(_UPPER[0] == _UPPER[1], 1, 2)
         return np.sqrt(np.maximum((weights @ products).max(0), 0))
