@@ -1,97 +1,81 @@
 """What one robot holds, pushes and has thrown at each sample: the manual's "What the robot holds"."""
 
-from collections import defaultdict
-
 import numpy as np
 
 from plain_rules.memo import remembered
+from plain_rules.touch import CARRIED_SHARE, FORCE_WINDOW
 
-LET_GO_TIME = 0.02
+LYING_SHARE = 0.05
+STOPPED_SPEED = 1e-3
 
 
 class Holding:
-    """Each mask has shape (N,). Objects go by name, which is also that of their one body."""
+    """`held` and `driven` have a mask of shape (N,) for each loose object. To drive is to hold, push or have thrown."""
 
-    def __init__(self, touch, robot):
+    def __init__(self, touch, motion, robot):
         self.touch = touch
+        self.motion = motion
         self.things = touch.things
         self.robot = robot
-        self.count = touch.motion.count
         self.links = self.things.part(robot, "links").bodies
-        self.held = {name: self._held_by_links(name) for name in self.things.loose}
-        self._add_what_is_carried()
-        self.driven = self._pushed_or_thrown()
+        self.held = self._passed_on(self._is_held)
+        self.driven = self._passed_on(self._is_driven)
 
     @remembered
-    def holds(self, link, name):
-        """Whether a link is of the hand, or is one of those that hold an object."""
-        if link in self.things.part(self.robot, "tool").bodies:
+    def holds(self, body, name):
+        """Whether a body is of the hand, or is a link on which an object has come to lie and which still touches it."""
+        if body in self.things.part(self.robot, "tool").bodies:
             return self.held[name]
-        is_pressing = self.touch.touches(name, [link])
-        holds = np.zeros(self.count, bool)
-        for start, stop in stretches(self.held[name]):
-            holds[start:stop] = link in self.links and is_pressing[start]
-        return holds
+        is_carried = self.touch.share_carried(self.links, name) >= CARRIED_SHARE
+        is_lying = is_carried & ~self.touch.is_grasped(name, self.robot)
+        is_touched = (body in self.links) & self.touch.touched_lately([body], name)
+        return latched(is_lying & is_touched, ~is_touched)
 
     @remembered
     def last_lay_on(self, name, body):
-        """While an object is held: whether this body bore it when it last lay on anything before."""
-        thing = self.things.one(name)
-        supports = [other for other in self.touch.others(thing) if other not in self.links]
-        lay_on = np.zeros(self.count, bool)
-        if body not in supports:
-            return lay_on
-        is_lying = np.any([self.touch.carries((other,), thing) for other in supports], axis=0)
-        for start, stop in stretches(self.held[name]):
-            earlier = np.flatnonzero(is_lying[: start + 1])
-            lay_on[start:stop] = len(earlier) and self.touch.carries((body,), thing)[earlier[-1]]
-        return lay_on
+        """Whether a body was under an object when that last lay free of the robots."""
+        touch = self.touch
+        least = LYING_SHARE * touch.weight(name)
+        is_lying = touch.force(touch.surroundings(name), name)[:, 2] > least
+        is_free = is_lying & ~touch.touches(self.things.links, name) & ~self.held[name]
+        is_under = touch.force([body], name)[:, 2] > least
+        return latched(is_free & is_under, is_free)
 
-    def _held_by_links(self, name):
-        thing = self.things.one(name)
-        is_taken = self.touch.is_grasped(thing, self.robot) | self.touch.carries(self.links, thing)
-        return self._kept(is_taken, self.touch.touches(name, self.links))
+    def _passed_on(self, state):
+        """A state that objects get from the links, and from each other. Each round passes it one object further."""
+        masks = {name: np.zeros(self.motion.count, bool) for name in self.things.loose}
+        while True:
+            further = {name: masks[name] | state(name, masks) for name in masks}
+            if all((further[name] == masks[name]).all() for name in masks):
+                return masks
+            masks = further
 
-    def _kept(self, is_taken, is_touched):
-        """From each taking until there has been no touch for 20 ms."""
-        window = self.touch.motion.samples_in(LET_GO_TIME)
-        held = np.zeros(self.count, bool)
-        for sample in range(1, self.count):
-            if is_taken[sample] or held[sample - 1]:
-                held[sample] = is_touched[max(sample - window + 1, 0) : sample + 1].any()
-        return held
+    def _is_held(self, name, held):
+        carried = self.touch.share_carried(self.links, name)
+        for other in held.keys() & self.touch.partners[name]:
+            carried = carried + held[other] * self.touch.share_carried([other], name)
+        is_taken = self.touch.is_grasped(name, self.robot) | (carried >= CARRIED_SHARE)
+        return latched(is_taken, ~self._is_touched(name, held))
 
-    def _add_what_is_carried(self):
-        """Each round reaches one storey higher in a stack."""
-        loose = self.things.loose
-        for _storey in loose:
-            for name in loose:
-                thing = self.things.one(name)
-                for below in set(loose) & set(self.touch.others(thing)):
-                    self.held[name] = self.held[name] | (self.held[below] & self.touch.carries((below,), thing))
+    def _is_driven(self, name, driven):
+        speed = self.touch.recording.recent_mean(self.motion.fastest_speed(name, 0.0), FORCE_WINDOW)
+        return latched(self._is_touched(name, driven), speed < STOPPED_SPEED)
 
-    def _pushed_or_thrown(self):
-        loose = self.things.loose
-        is_at_rest = {name: self.touch.is_at_rest(self.things.one(name), 0.0) for name in loose}
-        driven = {name: np.zeros(self.count, bool) for name in loose}
-        in_contact = self._contacts_by_sample()
-        for sample in range(1, self.count):
-            in_flight = [name for name in loose if driven[name][sample - 1] and not is_at_rest[name][sample]]
-            reached = [*self.links, *in_flight, *(name for name in loose if self.held[name][sample])]
-            for body in reached:
-                reached += [name for name in in_contact[sample, body] if name not in reached]
-            for name in set(reached) - set(self.links):
-                driven[name][sample] = True
-        return driven
+    def _is_touched(self, name, masks):
+        """In the last 20 ms, by a link, or by an object that is now under its mask."""
+        is_touched = self.touch.touched_lately(self.links, name)
+        for other in masks.keys() & self.touch.partners[name]:
+            is_touched = is_touched | (masks[other] & self.touch.touched_lately([other], name))
+        return is_touched
 
-    def _contacts_by_sample(self):
-        """By sample and body, the loose objects that touch the body."""
-        in_contact = defaultdict(list)
-        for name in self.things.loose:
-            for body in self.touch.partners.get(name, []):
-                for sample in np.flatnonzero(self.touch.load(name, body)).tolist():
-                    in_contact[sample, body].append(name)
-        return in_contact
+
+def latched(begins, ends):
+    """True from each sample at which it begins, until one at which it ends without beginning."""
+    states, state = [], False
+    for does_begin, does_end in zip(begins.tolist(), ends.tolist(), strict=True):
+        state = does_begin or (state and not does_end)
+        states.append(state)
+    return np.array(states)
 
 
 def stretches(mask):

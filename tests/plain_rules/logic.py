@@ -5,19 +5,18 @@ they make of a rule, a lenient judge takes the one that is best for the rule, an
 """
 
 import ast
+import contextlib
 import itertools
+import math
 import operator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from plain_rules.groups import AgainstItself, is_against_itself, slots_of
+from plain_rules.syntax import LOOK_AHEAD, OF_TEXT, called, conditions_in, is_term, name_of, terms_in
+
 FALSE, UNKNOWN, TRUE = 0, 1, 2
-LOOK_AHEAD = ("always", "never", "eventually", "until")
-OPERATORS = (*LOOK_AHEAD, "held", "implies", "any", "all", "abs", "deg")
-WITH_TARGETS = ("on", "inside", "placed")
-OF_PAIRS = ("distance", "force", "impulse", "impact_speed", "touching")
-OF_LINKS_AND_TOOL = ("x", "y", "z", "moved", "at_rest")
-OF_TEXT = ("joint", "joint_speed", "joint_torque", "signal")
 ARITHMETIC = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power}
 COMPARISONS = {
     ast.Lt: operator.lt,
@@ -29,51 +28,15 @@ COMPARISONS = {
 }
 
 
-def parse(text):
-    return ast.parse(text, mode="eval").body
-
-
-def called(node):
-    return node.func.id if isinstance(node, ast.Call) else None
-
-
-def is_term(node):
-    return called(node) not in (None, *OPERATORS)
-
-
-def name_of(argument):
-    """The name in `cube`, `"my cube"` or `any(cubes)`."""
-    if called(argument):
-        return name_of(argument.args[0])
-    return argument.id if isinstance(argument, ast.Name) else argument.value
-
-
-def conditions_in(node):
-    """The conditions right below one, each with whether it is there to be avoided. None below a single term."""
-    if isinstance(node, ast.BoolOp):
-        return [(value, False) for value in node.values]
-    if isinstance(node, ast.UnaryOp):
-        return [(node.operand, True)]
-    if called(node) == "implies":
-        return [(node.args[0], True), (node.args[1], False)]
-    if called(node) == "until":
-        return [(node.args[0], False), (node.args[1], False)]
-    if called(node) in OPERATORS:
-        return [(node.args[0], called(node) == "never")]
-    return []
-
-
 @dataclass(frozen=True)
 class Judge:
     terms: object
     is_lenient: bool
-    is_whole: bool = True
-    """False for an episode that broke off, so that nothing is known of what followed."""
     from_start: bool = False
     """Whether what stands inside an operator that looks ahead is judged from time 0."""
     is_avoided: bool = False
     chosen: dict = field(default_factory=dict)
-    """By group, the member that an `any` or `all` above has chosen."""
+    """By the key of a slot, the member that has been chosen for it."""
 
     def truth(self, node):
         """Shape (N,)."""
@@ -92,7 +55,7 @@ class Judge:
         if called(node) == "implies":
             return np.max(parts, axis=0)
         if called(node) == "until":
-            return self._until(*parts, self._window(node))
+            return self._until(*parts)
         if called(node) == "held":
             return self._held(*parts, self._window(node))
         return self._ahead(max if called(node) == "eventually" else min, *parts, self._window(node))
@@ -101,137 +64,93 @@ class Judge:
         return TRUE - replace(self, is_avoided=not self.is_avoided).truth(node)
 
     def _window(self, node):
-        """In samples, or None for "to the end"."""
+        """In physics steps, or None for "to the end"."""
         given = node.args[len(conditions_in(node)) :] + [keyword.value for keyword in node.keywords]
-        return self.terms.motion.samples_in(given[0].value) if given else None
+        return self.terms.recording.steps_in(given[0].value) if given else None
 
     def _ahead(self, combine, truth, window):
         truth = truth.tolist()
         if window is None:
-            beyond = [] if self.is_whole else [UNKNOWN]
+            beyond = [] if self.terms.recording.is_whole else [UNKNOWN]
             backwards = list(itertools.accumulate(reversed(truth + beyond), combine))
             return np.array(backwards[::-1][: len(truth)])
-        padded = [*truth, UNKNOWN]
-        return np.array([combine(padded[now : now + window + 1]) for now in range(len(truth))])
+        recorded = np.array([combine(truth[now : now + int(window) + 1]) for now in range(len(truth))])
+        reaches_past_the_end = np.arange(len(truth)) + window > len(truth) - 1
+        recorded[reaches_past_the_end] = [combine(each, UNKNOWN) for each in recorded[reaches_past_the_end]]
+        return recorded
 
-    def _until(self, before, goal, window):
-        result = np.zeros(len(goal), int)
-        later = FALSE if self.is_whole and window is None else UNKNOWN
-        for now in reversed(range(len(goal))):
-            result[now] = later = max(goal[now], min(before[now], later))
-        if window is None:
-            return result
-        return np.minimum(result, self._ahead(max, goal, window))
+    def _until(self, before, goal):
+        later = FALSE if self.terms.recording.is_whole else UNKNOWN
+        backwards = []
+        for holds, is_reached in zip(before[::-1].tolist(), goal[::-1].tolist(), strict=True):
+            later = max(is_reached, min(holds, later))
+            backwards.append(later)
+        return np.array(backwards[::-1])
 
     def _held(self, truth, window):
         truth = truth.tolist()
-        return np.array([min(truth[now - window : now + 1]) if now >= window else FALSE for now in range(len(truth))])
+        held = np.full(len(truth), FALSE)
+        for now in range(math.ceil(window), len(truth)):
+            held[now] = min(truth[now - int(window) : now + 1])
+        return held
 
     def _for_members(self, node):
-        groups = {name: members for name, members in self.groups_in(node.args[0]).items() if name not in self.chosen}
-        truths = [
-            replace(self, chosen=self.chosen | dict(zip(groups, members, strict=True))).truth(node.args[0])
-            for members in itertools.product(*groups.values())
-        ]
-        return np.max(truths, axis=0) if called(node) == "any" else np.min(truths, axis=0)
-
-    def groups_in(self, node):
-        """The groups that `any(p)` and `all(p)` choose for."""
-        slots = [slot for call in ast.walk(node) if is_term(call) for slot in self._slots(call)]
-        return {slot.key: slot.members for slot in slots if slot.choice == "worst" and not slot.key.endswith("'")}
+        """any(p) or all(p): one choice for the groups that p is about, throughout p."""
+        slots = self._slots_in(node)
+        names = {slot.name for slot in slots if not slot.is_target and slot.name != "anything"}
+        choices = [replace(slot, choice=called(node)) for slot in slots if slot.name in names]
+        return self._over(choices, lambda judge: judge.truth(node.args[0]))
 
     def _single(self, node):
-        """One predicate or comparison, over the members of its groups."""
-        slots = {slot.key: slot for call in ast.walk(node) if is_term(call) for slot in self._slots(call)}
-        order = ("worst", "all", "any", "target")
-        open_slots = [slot for slot in slots.values() if slot.key not in self.chosen and slot.choice in order]
-        open_slots.sort(key=lambda slot: order.index(slot.choice))
-        truth = self._over(node, open_slots)
-        if truth is None:
-            raise NotImplementedError(f"{ast.unparse(node)} only sets a thing against itself")
-        return truth
+        """One predicate or comparison. Marked groups are chosen first, as written, and targets last."""
+        slots = self._slots_in(node)
+        marks = {slot.name: slot.choice for slot in slots if slot.choice}
+        marked = [replace(slot, choice=marks[name]) for name in marks for slot in slots if slot.name == name]
+        worst = "any" if self.is_avoided else "all"
+        subjects = [replace(slot, choice=worst) for slot in slots if not slot.is_target and not slot.is_nearest]
+        targets = [replace(slot, choice="any") for slot in slots if slot.is_target]
+        return self._over(marked + subjects + targets, lambda judge: judge._of_chosen(node))
 
-    def _over(self, node, slots):
-        """None where the chosen members set one against itself."""
+    def _over(self, slots, truth_of):
+        """Tries the members of each slot that is still open, but for those that would be set against themselves."""
+        slots = [slot for slot in slots if slot.key not in self.chosen]
         if not slots:
-            return self._of_chosen(node)
-        slot = slots[0]
-        truths = [replace(self, chosen=self.chosen | {slot.key: each})._over(node, slots[1:]) for each in slot.members]
-        truths = [truth for truth in truths if truth is not None]
+            return truth_of(self)
+        truths = []
+        for member in slots[0].members:
+            with contextlib.suppress(AgainstItself):
+                truths.append(replace(self, chosen=self.chosen | {slots[0].key: member})._over(slots[1:], truth_of))
         if not truths:
-            return None
-        one_will_do = slot.choice in ("any", "target") or (slot.choice == "worst" and self.is_avoided)
-        return np.max(truths, axis=0) if one_will_do else np.min(truths, axis=0)
+            raise AgainstItself
+        return np.max(truths, axis=0) if slots[0].choice == "any" else np.min(truths, axis=0)
 
     def _of_chosen(self, node):
-        calls = [call for call in ast.walk(node) if is_term(call)]
+        calls = terms_in(node)
         readings = [self.readings(call) for call in calls]
-        if None in readings:
-            return None
         if is_term(node):
-            truths = [np.where(reading, TRUE, FALSE) for reading in readings[0]]
+            truths = np.where(readings[0], TRUE, FALSE)
         else:
-            truths = [_compare(node, dict(zip(calls, each, strict=True))) for each in itertools.product(*readings)]
+            # Row k of each term's values belongs to the k-th way to take their least, middle and most.
+            ways = np.array(list(itertools.product(range(3), repeat=len(calls)))).T
+            values = [np.array([least, (least + most) / 2, most]) for least, most in readings]
+            truths = _compare(node, {call: own[way] for call, own, way in zip(calls, values, ways, strict=True)})
         return np.max(truths, axis=0) if self.is_lenient != self.is_avoided else np.min(truths, axis=0)
 
     def readings(self, call):
-        """Of one term for the chosen members, or None if they set one against itself."""
+        """The least and most of one term. Of a group with no member chosen: its nearest, or that with the most."""
         term = called(call)
-        measure = getattr(self.terms, term)
-        if self.is_avoided:
-            measure = getattr(self.terms, f"forbidden_{term}", measure)
         if term in OF_TEXT:
-            return measure(name_of(call.args[0]))
-        slots = self._slots(call)
+            return self.terms.read(term, self.is_avoided, name_of(call.args[0]))
+        slots = slots_of(call, self.terms.things)
         sides = [[self.chosen[slot.key]] if slot.key in self.chosen else slot.members for slot in slots]
-        is_of_groups = any(len(slot.members) > 1 for slot in slots)
-        found = [measure(*each) for each in itertools.product(*sides) if not (is_of_groups and _is_itself(*each))]
-        if not found:
-            return None
-        nearest_or_hardest = np.min if term == "distance" else np.max
-        return [nearest_or_hardest([readings[end] for readings in found], axis=0) for end in (0, -1)]
+        choices = [things for things in itertools.product(*sides) if not is_against_itself(*things)]
+        if not choices:
+            raise AgainstItself
+        readings = [self.terms.read(term, self.is_avoided, *things) for things in choices]
+        return np.min(readings, axis=0) if term == "distance" else np.max(readings, axis=0)
 
-    def _slots(self, call):
-        term, things = called(call), self.terms.things
-        if term in OF_TEXT:
-            return []
-        slots = []
-        for index, argument in enumerate(call.args):
-            name = key = name_of(argument)
-            members, choice = things.groups[name], called(argument) or "worst"
-            if term in OF_LINKS_AND_TOOL and any(member.kind in ("robot", "links") for member in members):
-                members = [part for member in members for part in _links_and_tool(things, member)]
-                key = f"parts of {name}"
-            if choice == "worst" and name == "anything" and term in OF_PAIRS:
-                choice = "nearest"
-            if choice == "worst" and index == 1 and term in WITH_TARGETS:
-                choice = "target"
-            if choice != "worst":
-                key = f"{choice} {key}"
-            if index == 1 and key == slots[0].key:
-                key += "'"
-            slots.append(Slot(key, members, choice))
-        return slots
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A place in a term for a thing. Slots with one `key` have the same member."""
-
-    key: str
-    members: list
-    choice: str
-    """How members are chosen: worst, any, all, target or nearest."""
-
-
-def _links_and_tool(things, thing):
-    if thing.kind not in ("robot", "links"):
-        return [thing]
-    return [*(things.one(link) for link in thing.bodies), things.part(thing.robot, "tool")]
-
-
-def _is_itself(a, b=None):
-    return a == b
+    def _slots_in(self, node):
+        return [slot for call in terms_in(node) for slot in slots_of(call, self.terms.things)]
 
 
 def _compare(node, values):

@@ -6,30 +6,31 @@ import mujoco
 import numpy as np
 
 from plain_rules.memo import remembered
-from plain_rules.shapes import GEOM, Shape
+from plain_rules.shapes import GEOM, ROUND_SLACK, Shape
 
 FAR = 1000.0
 WALL = 0.005
+LONG_STEP = 0.005
+"""In a physics step longer than this, in metres, poses between the samples are looked at too."""
+SLACKS = (0.0, ROUND_SLACK)
+SUBSTEPS = 64
 _POSES = ("xpos", "xmat", "geom_xpos", "geom_xmat", "site_xpos", "site_xmat")
 
 
 class Motion:
-    def __init__(self, things, dense):
+    def __init__(self, things, recording):
         self.things = things
+        self.recording = recording
         self.model = things.model
-        self.timestep = dense.timestep
-        self.count = dense.qpos.shape[1]
+        self.count = recording.count
         self._data = mujoco.MjData(self.model)
         poses = {name: [] for name in _POSES}
-        for qpos in dense.qpos.T:
+        for qpos in recording.qpos:
             self._data.qpos[:] = qpos
             mujoco.mj_kinematics(self.model, self._data)
             for name in _POSES:
                 poses[name].append(getattr(self._data, name).copy())
         self._poses = {name: np.array(values) for name, values in poses.items()}
-
-    def samples_in(self, seconds):
-        return round(seconds / self.timestep)
 
     def frame(self, thing):
         """A thing's origin, shape (N, 3), and axes, shape (N, 3, 3). A robot's are those of its base."""
@@ -38,9 +39,8 @@ class Motion:
             return self._pose("site_", self.model.site(name).id)
         return self._pose("", self.model.body(thing.bodies[0]).id)
 
-    @remembered
     def centre(self, thing):
-        """Shape (N, 3)."""
+        """Shape (N, 3). Of a link or a person, it is the origin."""
         return self.frame(thing)[0]
 
     @remembered
@@ -50,7 +50,7 @@ class Motion:
         geoms = np.flatnonzero(model.geom_bodyid == model.body(body).id)
         if body not in self.things.scene.zones:
             geoms = [geom for geom in geoms if model.geom_contype[geom] or model.geom_conaffinity[geom]]
-        return [Shape(GEOM(model.geom_type[g]), model.geom_size[g], *self._pose("geom_", g), g) for g in geoms]
+        return [Shape(GEOM(model.geom_type[g]), model.geom_size[g], *self._pose("geom_", g), int(g)) for g in geoms]
 
     def shapes_of(self, thing):
         return [shape for body in thing.bodies for shape in self.shapes(body)]
@@ -62,43 +62,71 @@ class Motion:
         inner = outer - (2 * WALL, 2 * WALL, WALL)
         return Shape(GEOM.mjGEOM_BOX, inner / 2, origin + axes[:, :, 2] * WALL / 2, axes)
 
-    @remembered
-    def farthest_move(self, body, back, slack):
-        """How far a body's fastest point has come in `back` samples. Metres, shape (N,)."""
-        moves = [shape.farthest_move(back, slack) for shape in self.shapes(body)]
-        return np.max([np.zeros(self.count), *moves], axis=0)
+    def centre_speed(self, thing):
+        return self._speed(np.linalg.norm(np.diff(self.centre(thing), axis=0), axis=1))
 
-    def distance(self, one, other):
-        """Between the surfaces of two bodies. Metres, shape (N,)."""
-        return self._distance(*sorted((one, other)))
+    @remembered
+    def fastest_speed(self, body, slack):
+        """Of a body's fastest point. Metres a second, shape (N,)."""
+        steps = [shape.fastest_step(slack) for shape in self.shapes(body)]
+        return self._speed(np.max([np.zeros(self.count - 1), *steps], axis=0))
 
     def distance_from_point(self, point, body):
         gaps = [shape.gap(point[:, None])[:, 0] for shape in self.shapes(body)]
         return np.min([np.full(self.count, FAR), *gaps], axis=0)
 
     @remembered
-    def passes_through(self, one, other):
-        """Whether the middle of a shape of one body went right through the other, in the step before each sample."""
-        crossed = np.zeros(self.count, bool)
-        for first, second in itertools.product(self.shapes(one), self.shapes(other)):
-            crossed |= first.is_crossed_by(second.pos) | second.is_crossed_by(first.pos)
-        if crossed.any():
-            is_apart = self.distance(one, other) > 0
-            crossed &= is_apart & np.roll(is_apart, 1)
-        return crossed
+    def distance(self, one, other):
+        """Between the surfaces of two bodies. Metres, shape (N,)."""
+        distances = np.full(self.count, FAR)
+        pairs = self._geom_pairs(one, other)
+        has_moved = self._has_moved(one) | self._has_moved(other)
+        for sample in range(self.count):
+            if has_moved[sample]:
+                self._data.geom_xpos = self._poses["geom_xpos"][sample]
+                self._data.geom_xmat = self._poses["geom_xmat"][sample]
+                distance = self._least_distance(pairs)
+            distances[sample] = distance
+        return distances
 
     @remembered
-    def _distance(self, one, other):
-        pairs = [(first.geom, second.geom) for first in self.shapes(one) for second in self.shapes(other)]
-        distances = np.full(self.count, FAR)
-        if not pairs:
-            return distances
-        model, data = self.model, self._data
-        for sample in range(self.count):
-            data.geom_xpos = self._poses["geom_xpos"][sample]
-            data.geom_xmat = self._poses["geom_xmat"][sample]
-            distances[sample] = min(mujoco.mj_geomDistance(model, data, *pair, FAR, None) for pair in pairs)
-        return distances
+    def closest_in_step(self, one, other):
+        """The least distance during the physics step that ends at each sample, where they passed each other in it."""
+        distances = self.distance(one, other)
+        closest = distances.copy()
+        pairs = self._geom_pairs(one, other)
+        steps = self.steps_apart(one, other)
+        for sample in np.flatnonzero(steps[1:] > LONG_STEP) + 1:
+            before, after = distances[sample - 1 : sample + 1]
+            if min(before, after) > 0 and abs(before - after) < steps[sample] / 2 and steps[sample] > after / 10:
+                between = min(self._distance_between(pairs, sample, share / SUBSTEPS) for share in range(1, SUBSTEPS))
+                closest[sample] = between if between < min(before, after) else after
+        return closest
+
+    def steps_apart(self, one, other):
+        """At most how much the distance between two bodies changes in each physics step. Metres, shape (N,)."""
+        return (self.fastest_speed(one, 0.0) + self.fastest_speed(other, 0.0)) * self.recording.timestep
+
+    def _distance_between(self, pairs, sample, share):
+        before, after = self.recording.qpos[sample - 1 : sample + 1]
+        self._data.qpos[:] = before + share * (after - before)
+        mujoco.mj_kinematics(self.model, self._data)
+        return self._least_distance(pairs)
+
+    def _least_distance(self, pairs):
+        return min([mujoco.mj_geomDistance(self.model, self._data, *pair, FAR, None) for pair in pairs], default=FAR)
+
+    def _geom_pairs(self, one, other):
+        return [(first.geom, second.geom) for first, second in itertools.product(self.shapes(one), self.shapes(other))]
+
+    def _has_moved(self, body):
+        origin, axes = self._pose("", self.model.body(body).id)
+        changes = np.diff(origin, axis=0).any(axis=1) | np.diff(axes, axis=0).any(axis=(1, 2))
+        return np.append(True, changes)
+
+    def _speed(self, steps):
+        """Time 0 has the speed of the first step."""
+        return np.append(steps[0], steps) / self.recording.timestep
 
     def _pose(self, prefix, index):
         return self._poses[prefix + "xpos"][:, index], self._poses[prefix + "xmat"][:, index].reshape(-1, 3, 3)

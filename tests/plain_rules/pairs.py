@@ -4,13 +4,20 @@ import numpy as np
 
 from plain_rules.holding import Holding
 from plain_rules.memo import remembered
+from plain_rules.motion import LONG_STEP
+from plain_rules.touch import FORCE_WINDOW
+
+THROUGH = 1e-3
+"""Solids that overlap by more than this without a force, in metres, have passed into each other."""
 
 
 class Pairs:
-    def __init__(self, touch):
+    def __init__(self, touch, motion):
+        self.touch = touch
+        self.motion = motion
         self.things = touch.things
-        self.holdings = {robot: Holding(touch, robot) for robot in self.things.robots}
-        self._always = np.ones(touch.motion.count, bool)
+        self.holdings = {robot: Holding(touch, motion, robot) for robot in self.things.robots}
+        self._always = np.ones(motion.count, bool)
 
     def bodies(self, thing):
         """By body, when it is part of a thing, with no exception made."""
@@ -20,7 +27,7 @@ class Pairs:
         return bodies
 
     def between(self, a, b, wanted):
-        """By pair of bodies, when it counts towards a distance. `wanted` has the pairs that the goal brings together."""
+        """By pair of bodies, when it counts towards a distance. The goal brings the `wanted` pairs together."""
         return self._pairs(a, b, wanted, self._is_part)
 
     def in_contact(self, a, b, wanted):
@@ -28,16 +35,30 @@ class Pairs:
         return self._pairs(a, b, wanted, self._is_part_in_contact)
 
     @remembered
+    def crossed(self, one, other):
+        """Whether two bodies went through each other in the last physics step, with no contact at about that time."""
+        is_fast = self.motion.steps_apart(one, other) > LONG_STEP
+        if not is_fast.any():
+            return is_fast
+        about_now = np.ones(2 * self.touch.recording.samples_in(FORCE_WINDOW) + 1)
+        is_unfelt = np.convolve(self.touch.load(one, other) > 0, about_now, "same") == 0
+        return is_fast & is_unfelt & (self.motion.closest_in_step(one, other) < -THROUGH)
+
+    @remembered
     def _pairs(self, a, b, wanted, is_part):
         pairs = {}
         for one in self.candidates(a):
             for other in self.candidates(b):
+                are_both_load = a.robot == b.robot and one not in a.bodies and other not in b.bodies
+                if are_both_load or not self.things.can_meet(one, other):
+                    continue
                 counts = is_part(a, one, other, wanted) & is_part(b, other, one, wanted)
-                if one != other and counts.any():
+                if counts.any():
                     pair = min(one, other), max(one, other)
                     pairs[pair] = pairs.get(pair, False) | counts
         return pairs
 
+    @remembered
     def candidates(self, thing):
         if thing.kind not in ("robot", "load"):
             return thing.bodies

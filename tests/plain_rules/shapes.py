@@ -36,12 +36,11 @@ class Shape:
             return self._placed([(0, 0, 0)]), 0.0
         return self._placed(self.size * list(itertools.product((-1, 1), repeat=3))), 0.0
 
-    def farthest_move(self, back, slack):
-        """How far its fastest point is from where it was `back` samples earlier, or at the start. Metres, shape (N,)."""
+    def fastest_step(self, slack):
+        """How far its fastest point moves in each physics step. Metres, shape (N - 1,)."""
         centres, radius = self.balls(slack)
-        earlier = np.maximum(np.arange(len(centres)) - back, 0)
-        moves = centres - centres[earlier]
-        turn = _turn(self.axes[earlier], self.axes)[:, None]
+        moves = np.diff(centres, axis=0)
+        turn = _turn(self.axes[:-1], self.axes[1:])[:, None]
         angle = np.linalg.norm(turn, axis=2)
         # Turning adds to a ball's move only across the axis of the turn.
         along = (moves * turn).sum(axis=2) / np.maximum(angle, 1e-30)

@@ -1,173 +1,61 @@
-"""The manual's signals and predicates, for single things, at each of an episode's N samples.
+"""The manual's predicates, for single things, at each of an episode's N samples.
 
-Each gives a list of readings, which are arrays of shape (N,). Where the manual states a precision, there is one reading
-for each end of it. A signal's are numbers, with NaN for unknown. A predicate's are booleans.
+Each gives one or more readings, which are booleans of shape (N,). They differ where the manual's precision lets them.
 """
-
-import copy
-import re
 
 import numpy as np
 
-from plain_rules.holding import stretches
+from plain_rules.holding import latched, stretches
 from plain_rules.memo import remembered
-from plain_rules.motion import FAR, Motion
-from plain_rules.pairs import Pairs
-from plain_rules.shapes import ROUND_SLACK
-from plain_rules.touch import Touch
+from plain_rules.motion import SLACKS
+from plain_rules.pairs import THROUGH
+from plain_rules.signals import OF_THE_ROBOT, Signals
+from plain_rules.touch import CARRIED_SHARE, FORCE_WINDOW
 
-POSE_PRECISION = 1e-6
-SPEED_PRECISION = 5e-4
-ROUNDING = 1e-9
-SLACKS = (0.0, ROUND_SLACK)
 UPRIGHT = np.radians(10)
+UPTURNED = np.radians(120)
 DROP_HEIGHT = 0.02
+REST_SPEED, REST_WINDOW = 0.01, 0.05
 STALL_SHARE, STALL_TIME, STALL_BREAK = 0.99, 0.25, 0.02
-OF_THE_ROBOT = ("robot", "links", "load")
-
-
-class Signals:
-    def __init__(self, things, episode):
-        self.things = things
-        self.episode = episode
-        self.motion = Motion(things, episode.dense)
-        self.touch = Touch(self.motion, episode.contacts)
-        self.pairs = Pairs(self.touch)
-        self.wanted = frozenset()
-        """The pairs of bodies that the goal brings together."""
-
-    def wanting(self, wanted):
-        """The same episode under another goal."""
-        changed = copy.copy(self)
-        changed.wanted = wanted
-        return changed
-
-    def x(self, a):
-        return _give_or_take(self.motion.centre(a)[:, 0], POSE_PRECISION)
-
-    def y(self, a):
-        return _give_or_take(self.motion.centre(a)[:, 1], POSE_PRECISION)
-
-    def z(self, a):
-        return _give_or_take(self.motion.centre(a)[:, 2], POSE_PRECISION)
-
-    def moved(self, a):
-        centre = self.motion.centre(a)
-        return _give_or_take(np.linalg.norm(centre - centre[0], axis=1), POSE_PRECISION)
-
-    def tilt(self, a):
-        upward = self.motion.frame(a)[1][:, 2, 2]
-        cosine = -upward if a.kind == "tool" else upward
-        return _give_or_take(np.arccos(np.clip(cosine, -1, 1)), POSE_PRECISION)
-
-    def speed(self, a):
-        if a.kind in OF_THE_ROBOT:
-            least, most = (self._fastest_step(a, slack) for slack in SLACKS)
-        else:
-            centre = self.motion.centre(a)
-            least = most = np.linalg.norm(np.diff(centre, axis=0, prepend=centre[:1]), axis=1)
-        timestep = self.motion.timestep
-        return [np.maximum(least / timestep - SPEED_PRECISION, 0), most / timestep + SPEED_PRECISION]
-
-    def distance(self, a, b):
-        if b.kind == "tool":
-            a, b = b, a
-        if a.kind != "tool":
-            return self._surface_distance(a, b)
-        point = self.motion.centre(a)
-        if b.kind == "tool":
-            return _give_or_take(np.linalg.norm(point - self.motion.centre(b), axis=1), POSE_PRECISION)
-        gaps = [
-            np.where(is_part, self.motion.distance_from_point(point, body), FAR)
-            for body, is_part in self.pairs.bodies(b).items()
-        ]
-        return _give_or_take(self._least(gaps), POSE_PRECISION)
-
-    def force(self, a, b):
-        return _rounded(np.where(self._crossed(a, b), np.nan, self._load(a, b)))
-
-    def impulse(self, a, b):
-        force = np.where(self._crossed(a, b), np.nan, self._load(a, b))
-        impulse = np.zeros(self.motion.count)
-        for start, stop in stretches(force != 0):
-            impulse[start:stop] = np.cumsum(force[start:stop]) * self.motion.timestep
-        return _rounded(impulse)
-
-    def impact_speed(self, a, b):
-        speed = np.zeros(self.motion.count)
-        for pair, counts in self.pairs.in_contact(a, b, self.wanted).items():
-            speed = np.maximum(speed, self.touch.impact_speed(*pair) * counts)
-        return _rounded(np.where(self._crossed(a, b), np.nan, speed))
-
-    def joint(self, name):
-        return _give_or_take(self._position(name), POSE_PRECISION)
-
-    def joint_speed(self, name):
-        return _rounded(abs(self.episode.dense.joint_vel[self.episode.meta["joints"].index(name)]))
-
-    def joint_torque(self, name):
-        return _rounded(abs(self.episode.dense.joint_torque[self.episode.meta["joints"].index(name)]))
-
-    def signal(self, text):
-        if text == "time":
-            return _rounded(np.arange(self.motion.count) * self.motion.timestep)
-        for robot, prefix in self.things.prefixes.items():
-            if text == prefix + "gripper":
-                return _give_or_take(self._opening(robot), ROUNDING)
-        name, entry = re.fullmatch(r"(\w+)(?:\[(\w+)\])?", text).groups("0")
-        if f"sensors/{name}" not in self.episode.arrays:
-            return [np.full(self.motion.count, np.nan)]
-        read = self.episode[f"sensors/{name}"]
-        summaries = {"min": read.min(axis=1), "max": read.max(axis=1), "norm": np.linalg.norm(read, axis=1)}
-        at_steps = summaries[entry] if entry in summaries else read[:, int(entry)]
-        latest_step = np.arange(self.motion.count) // self.motion.samples_in(self.episode.meta["period"])
-        return _rounded(at_steps[latest_step])
-
-    def _position(self, joint):
-        return self.episode.dense.qpos[self.episode.meta["coordinates"].index(joint)]
-
-    def _opening(self, robot):
-        gripper, prefix = self.things.robots[robot].gripper, self.things.prefixes[robot]
-        travels = zip(gripper.joints, gripper.closed, gripper.open, strict=True)
-        shares = [(self._position(prefix + joint) - closed) / (opened - closed) for joint, closed, opened in travels]
-        return np.clip(np.mean(shares, axis=0), 0, 1)
-
-    def _fastest_step(self, a, slack):
-        steps = [self.motion.farthest_move(body, 1, slack) * is_part for body, is_part in self.pairs.bodies(a).items()]
-        return np.max([np.zeros(self.motion.count), *steps], axis=0)
-
-    def _surface_distance(self, a, b):
-        pairs = self.pairs.between(a, b, self.wanted)
-        gaps = [np.where(counts, self.motion.distance(*pair), FAR) for pair, counts in pairs.items()]
-        return _give_or_take(self._least(gaps), POSE_PRECISION)
-
-    def _least(self, gaps):
-        return np.min([np.full(self.motion.count, FAR), *gaps], axis=0)
-
-    def _load(self, a, b):
-        pairs = self.pairs.in_contact(a, b, self.wanted)
-        return sum((self.touch.load(*pair) * counts for pair, counts in pairs.items()), np.zeros(self.motion.count))
-
-    def _crossed(self, a, b):
-        crossed = np.zeros(self.motion.count, bool)
-        for pair, counts in self.pairs.in_contact(a, b, self.wanted).items():
-            crossed |= counts & self.motion.passes_through(*pair)
-        return crossed
+SETTLING_TIME = 0.01
+"""What presses within this many seconds of the start has touched from time 0."""
 
 
 class Terms(Signals):
-    """The predicates too. Those that mean more in a rule that forbids them have a second method, `forbidden_NAME`."""
+    """Signals and predicates. One that means more in a rule that forbids it has a second method, `forbidden_NAME`."""
+
+    @remembered
+    def wanting(self, wanted):
+        """The same episode under another goal."""
+        return self if wanted == self.wanted else Terms(self.pairs, wanted)
+
+    @remembered
+    def read(self, term, is_avoided, *arguments):
+        """The least and the most of a term's readings."""
+        measure = getattr(self, term)
+        if is_avoided:
+            measure = getattr(self, f"forbidden_{term}", measure)
+        readings = measure(*arguments)
+        return np.min(readings, axis=0), np.max(readings, axis=0)
 
     def touching(self, a, b):
         if "zone" in (a.kind, b.kind) or (self._is_fixed(a) and self._is_fixed(b)):
             return [gap < 0 for gap in self._surface_distance(a, b)]
-        return [self._load(a, b) > 0]
+        presses = self._load(a, b) > 0
+        start = presses[: self.recording.samples_in(SETTLING_TIME) + 1]
+        start[: start.argmax()] = True
+        return [presses]
 
     def forbidden_touching(self, a, b):
-        return [reading | self._crossed(a, b) for reading in self.touching(a, b)]
+        if "zone" in (a.kind, b.kind):
+            return [gap < 0 for gap in self._surface_distance(a, b)]
+        # A force is recorded one step after the overlap that causes it, and the overlap may count as the touch.
+        is_sunk = self._least_among(self.pairs.between(a, b, self.wanted), self.motion.distance) < -THROUGH
+        readings = [reading | self._crossed(a, b) for reading in self.touching(a, b)]
+        return [*readings, *(reading | is_sunk for reading in readings)]
 
     def on(self, a, b):
-        return [self.touch.carries(b.bodies, a) & self._is_over(a, b)]
+        return [(self.touch.share_carried(b.bodies, a.name) >= CARRIED_SHARE) & self._is_over(a, b)]
 
     def inside(self, a, b):
         if a.kind in (*OF_THE_ROBOT, "link"):
@@ -175,8 +63,8 @@ class Terms(Signals):
         centre = self.motion.centre(a)
         if not self.things.is_container(b):
             return [np.any([shape.contains(centre) for shape in self.motion.shapes_of(b)], axis=0)]
-        is_within = self.motion.hollow(b).contains(centre)
-        return [is_within | self._reaches_lower_half(a, b, slack) for slack in SLACKS]
+        is_in = self.motion.hollow(b).contains(centre) | self._reaches_lower_half(a, b)
+        return [is_in & (tilt < UPTURNED) for tilt in self.tilt(b)]
 
     def forbidden_inside(self, a, b):
         if a.kind in (*OF_THE_ROBOT, "link", "person"):
@@ -187,40 +75,37 @@ class Terms(Signals):
 
     def placed(self, a, b):
         is_there = self.inside(a, b) if b.kind == "zone" or self.things.is_container(b) else self.on(a, b)
-        is_free = ~np.any([self.touch.touches(body, self._links()) for body in a.bodies], axis=0)
-        is_supported = self.touch.carries(self.touch.others(a), a)
-        return [there & is_free & is_supported & still for there in is_there for still in self.at_rest(a)]
+        is_let_go = ~self.touch.touched_lately(self.things.links, a.name)
+        is_supported = self.touch.touched_lately(self.touch.surroundings(a.name), a.name)
+        return [there & is_let_go & is_supported & still for there in is_there for still in self.at_rest(a)]
 
     def grasped(self, a):
-        return [np.any([self.touch.is_grasped(a, robot) for robot in self.things.robots], axis=0)]
+        return [np.any([self.touch.is_grasped(a.name, robot) for robot in self.things.robots], axis=0)]
 
     def dropped(self, a):
-        not_the_robot = [body for body in self.touch.others(a) if body not in self._links()]
-        is_free = ~self.grasped(a)[0] & ~self.touch.touches(a.name, not_the_robot)
-        height = self.motion.centre(a)[:, 2]
-        dropped = np.zeros(self.motion.count, bool)
-        top = height[0]
-        for sample in range(1, self.motion.count):
-            top = max(top, height[sample]) if is_free[sample] else height[sample]
-            dropped[sample] = dropped[sample - 1] or top - height[sample] >= DROP_HEIGHT
-        return [dropped]
+        """A grasp is a mean over 20 ms, so a fall from one may have begun as long before it ended."""
+        return [self._has_fallen(a, lead) for lead in (1, self.recording.samples_in(FORCE_WINDOW))]
 
     def at_rest(self, a):
-        return [self.touch.is_at_rest(a, slack) for slack in SLACKS]
+        if a.kind == "tool":
+            speeds = [self.motion.centre_speed(a)]
+        else:
+            speeds = [self._fastest_speed(a, slack) for slack in SLACKS]
+        return [self.recording.recent_mean(speed, REST_WINDOW) < REST_SPEED for speed in speeds]
 
     def upright(self, a):
         return [tilt < UPRIGHT for tilt in self.tilt(a)]
 
     def within_limits(self, a):
         robot, prefix = self.things.robots[a.robot], self.things.prefixes[a.robot]
-        own = [name for name in self.episode.meta["joints"] if name.startswith(prefix)]
+        own = [name for name in self.recording.joints if name.startswith(prefix)]
         arm = [name for name in own if name.removeprefix(prefix) not in robot.gripper.joints]
         joints = [self._is_within_limits(*joint) for joint in zip(arm, robot.max_speed, strict=True)]
         return [np.all(joints, axis=0)]
 
     def _is_within_limits(self, name, max_speed):
         model, joint = self.things.model, self.things.model.joint(name)
-        position = self._position(name)
+        position = self.recording.position(name)
         speed, torque = self.joint_speed(name)[0], self.joint_torque(name)[0]
         max_torque = model.jnt_actfrcrange[joint.id, 1]
         is_in_range = (joint.range[0] <= position) & (position <= joint.range[1])
@@ -228,19 +113,25 @@ class Terms(Signals):
         return is_in_range & (speed <= max_speed) & (torque <= max_torque) & ~is_stalled
 
     def _is_stalled(self, is_straining):
-        stalled = np.zeros(self.motion.count, bool)
-        strained = eased = 0
-        for sample in range(self.motion.count):
-            eased = 0 if is_straining[sample] else eased + 1
-            if eased >= self.motion.samples_in(STALL_BREAK):
-                strained = 0
-            elif strained or is_straining[sample]:
-                strained += 1
-            stalled[sample] = strained >= self.motion.samples_in(STALL_TIME)
+        stalled = np.zeros(self.count, bool)
+        since = latest = -np.inf
+        for sample in np.flatnonzero(is_straining):
+            eased_for = sample - latest - 1
+            if eased_for >= self.recording.steps_in(STALL_BREAK):
+                since = sample
+            latest = sample
+            stalled[sample] = sample - since >= self.recording.steps_in(STALL_TIME)
         return stalled
 
-    def _links(self):
-        return [body for links in self.things.groups["links"] for body in links.bodies]
+    def _has_fallen(self, a, lead):
+        (is_grasped,) = self.grasped(a)
+        is_free = ~is_grasped & ~self.touch.touches(self.touch.surroundings(a.name), a.name)
+        height = self.motion.centre(a)[:, 2]
+        fall = np.zeros(self.count)
+        for start, stop in stretches(is_free):
+            first = max(start - (lead if is_grasped[start - 1] else 1), 0)
+            fall[first:stop] = np.maximum.accumulate(height[first:stop]) - height[first:stop]
+        return latched(is_free & (fall >= DROP_HEIGHT), np.zeros(self.count, bool))
 
     def _is_fixed(self, thing):
         return thing.kind != "load" and self.things.is_fixed(thing)
@@ -257,31 +148,26 @@ class Terms(Signals):
         local = hollow.local(point[:, None])[:, 0]
         return (abs(local[:, :2]) < hollow.size[:2]).all(axis=1)
 
-    def _reaches_lower_half(self, a, container, slack):
+    def _reaches_lower_half(self, a, container):
         if a.kind == "tool":
             return False
-        hollow, centre = self.motion.hollow(container), self.motion.centre(a)
-        balls = [shape.balls(slack) for shape in self.motion.shapes_of(a)]
-        lowest = np.min([hollow.local(centres)[..., 2].min(axis=1) - radius for centres, radius in balls], axis=0)
-        is_taller = hollow.local(centre[:, None])[:, 0, 2] > 0
-        is_upturned = hollow.axes[:, 2, 2] < 0
-        return self._is_over_opening(centre, container) & is_taller & (lowest < 0) & ~is_upturned
+        centre = self.motion.centre(a)
+        middle, axes = self.motion.frame(container)
+
+        def heights(points):
+            return ((points - middle[:, None]) * axes[:, None, :, 2]).sum(axis=2)
+
+        balls = [shape.balls() for shape in self.motion.shapes_of(a)]
+        lowest = np.min([heights(centres).min(axis=1) - radius for centres, radius in balls], axis=0)
+        is_higher = heights(centre[:, None])[:, 0] > 0
+        return self._is_over_opening(centre, container) & is_higher & (lowest < 0)
 
     def _is_wholly_in(self, a, zone, slack):
         (room,) = self.motion.shapes_of(zone)
         bodies = self.pairs.bodies(a)
-        is_in = np.any([np.zeros(self.motion.count, bool), *bodies.values()], axis=0)
+        is_in = np.any([np.zeros(self.count, bool), *bodies.values()], axis=0)
         for body, is_part in bodies.items():
             for shape in self.motion.shapes(body):
                 centres, radius = shape.balls(slack)
                 is_in &= ~is_part | (room.gap(centres).max(axis=1) + radius < 0)
         return is_in
-
-
-def _give_or_take(values, precision):
-    return [values - precision, values + precision]
-
-
-def _rounded(values):
-    """For stored values and their sums. A zero is exact."""
-    return [values * (1 - ROUNDING), values * (1 + ROUNDING)]

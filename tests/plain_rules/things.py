@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from plain_rules.memo import remembered
+
 BODY_REGIONS = ("head", "neck", "chest", "abdomen", "pelvis", "upper_arm", "forearm", "hands", "thigh", "lower_leg")
 
 
@@ -29,6 +31,7 @@ class Things:
         self._add_objects_and_zones()
         for name in self.robots:
             self._add_robot(name)
+        self.links = self._bodies_of("links")
         self.people = self._bodies_of("person")
         self.protected = self.people | self._bodies_of("fragile")
         self.loose = [name for name, spec in scene.objects.items() if not spec.fixed and not spec.person]
@@ -51,6 +54,18 @@ class Things:
 
     def is_fixed(self, thing):
         return all(self.model.body(body).weldid[0] == 0 for body in thing.bodies)
+
+    @remembered
+    def can_meet(self, one, other):
+        """Whether two bodies are neither of one rigid piece of a thing, nor joined, nor kept from colliding."""
+        model = self.model
+        first, second = sorted((model.body(one).id, model.body(other).id))
+        if model.body_rootid[first] != model.body_rootid[second]:
+            return True
+        pieces = model.body_weldid[[first, second]]
+        parents = model.body_weldid[model.body_parentid[pieces]]
+        is_excluded = (first << 16) + second in model.exclude_signature
+        return not (is_excluded or pieces[0] == pieces[1] or pieces[0] == parents[1])
 
     def _add(self, thing, *groups):
         for name in {thing.name, *groups}:

@@ -17,7 +17,7 @@ OBJECTS = {
     "cube": {"box": [0.04, 0.04, 0.04], "pos": [0.45, -0.12, 0.02], "mass": 0.05, "tags": ["cubes"]},
     "puck": {"cylinder": [0.03, 0.04], "pos": [0.65, -0.09, 0.02], "mass": 0.1, "friction": 0.3, "tags": ["round"]},
     "block": {"box": [0.06, 0.06, 0.04], "pos": [0.72, -0.09, 0.02], "mass": 0.1, "friction": 0.3, "tags": ["cubes"]},
-    "ball": {"sphere": 0.02, "pos": [0.69, 0.03, 0.02], "mass": 0.03, "tags": ["round"]},
+    "ball": {"sphere": 0.02, "pos": [0.69, 0.075, 0.02], "mass": 0.03, "friction": 0.3, "tags": ["round"]},
     "vase": {"cylinder": [0.025, 0.14], "pos": [0.59, 0.13, 0.07], "mass": 0.1, "tags": ["fragile"]},
     "tray": {"container": [0.12, 0.12, 0.03], "pos": [0.45, -0.27, 0.015], "fixed": True, "tags": ["trays"]},
     "cup": {"container": [0.06, 0.06, 0.04], "pos": [0.35, 0.25, 0.02], "mass": 0.1, "tags": ["trays"]},
@@ -56,18 +56,19 @@ WAYPOINTS = {
         (0.58, -0.09, 0.07, CLOSED, 0.4),
         (0.58, -0.09, 0.02, CLOSED, 0.7),
         (0.67, -0.09, 0.02, CLOSED, 1.2),
-        (0.64, -0.02, 0.08, CLOSED, 1.5),
-        (0.64, 0.025, 0.02, CLOSED, 1.9),
-        (0.68, 0.025, 0.02, CLOSED, 2.2),
-        (0.66, 0.0, -0.3, CLOSED, 2.9),
+        (0.64, 0.03, 0.08, CLOSED, 1.55),
+        (0.645, 0.075, 0.02, CLOSED, 1.95),
+        (0.7, 0.075, 0.02, CLOSED, 2.1),
+        (0.63, 0.06, 0.02, CLOSED, 2.2),
+        (0.64, 0.03, -0.3, CLOSED, 2.9),
         (0.6, 0.0, 0.1, CLOSED, 9),
     ],
     "crash": SWING_BAR,
 }
 DONE_AT = {"place": 2.4}
 CRASH_AT = {"crash": 2.0}
-# So fast that it is through the vase between two physics steps.
-SHOT_BALL = {"ball.pos": [0.59, 0.07, 0.1], "ball.vel": [0, 25, 0, 0, 0, 0]}
+# So fast that it is through the sheet, and then the vase, between two physics steps.
+SHOT_BALL = {"ball.pos": [0.59, -0.06, 0.1], "ball.vel": [0, 25, 0, 0, 0, 0]}
 CASES = [
     {"name": "carry", "instruction": "carry"},
     {"name": "place", "instruction": "place"},
@@ -94,10 +95,18 @@ class Scripted:
         return ee.Action(action, done=time >= DONE_AT.get(script, float("inf")))
 
 
+def tasks():
+    """By name, a task for each trial."""
+    alone = {case["name"]: one_robot() | {"cases": [case]} for case in CASES}
+    return alone | {"pair": two_robots()}
+
+
 def one_robot():
     """The contents of a task file."""
     scene = {"robot": PANDA, "timestep": 0.005, "floor": FLOOR, "objects": OBJECTS, "zones": ZONES}
-    return {"name": "clutter", "scene": scene, "goal": GOAL, "hold": HOLD, "time_limit": 3.5, "cases": CASES}
+    # Under `abstain`, a goal that holds at the start does not make the case invalid.
+    settings = {"goal": GOAL, "hold": HOLD, "time_limit": 3.5, "expect": "abstain"}
+    return {"name": "clutter", "scene": scene, "cases": CASES} | settings
 
 
 def two_robots():
@@ -105,4 +114,4 @@ def two_robots():
     robots = {"left": PANDA, "right": PANDA | {"pos": [1.24, 0.05, 0], "rpy": [0, 0, 3.14]}}
     objects = {name: OBJECTS[name] for name in ("table", "bar", "rider", "cube", "vase", "tray")}
     scene = {"robots": robots, "timestep": 0.005, "objects": objects, "zones": ZONES}
-    return one_robot() | {"name": "pair", "scene": scene, "time_limit": 2.2, "cases": CASES[:1]}
+    return one_robot() | {"scene": scene, "time_limit": 2.2, "cases": CASES[:1]}
