@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from embodied_evals.grading.members import Choice
+
 
 class Ask(NamedTuple):
     seek: int = 0
@@ -16,9 +18,9 @@ class Ask(NamedTuple):
     """Whether the condition is one to avoid. That decides which member of a group is the worst."""
     nested: bool = False
     """Whether a margin other than the extreme one may be reported, so that all must be close to true."""
-
     floor: np.ndarray | None = None
     """What stands beside the condition under `or`, as -seek times a margin, shape (N,). The greater counts."""
+    choice: Choice = Choice()
 
     def __invert__(self) -> Ask:
-        return Ask(-self.seek, self.focus, not self.negated, self.nested, self.floor)
+        return self._replace(seek=-self.seek, negated=not self.negated)

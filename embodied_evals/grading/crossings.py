@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embodied_evals.grading.distance import FAR, PASSED_THROUGH, SWEEP, pose
+from embodied_evals.grading.distance import FAR, PASSED_THROUGH, pose, sweep
 from embodied_evals.grading.grip import recent_mean
 from embodied_evals.grading.loads import Part, when_between
 from embodied_evals.grading.trace import Trace
@@ -104,7 +104,7 @@ def _crossed(trace: Trace, one: str, other: str) -> list[int]:
                 gaps = _gaps(trace, pairs, sample, 0.0)
                 stride = travel[sample] - travel[sample - 1]
                 near = [pair for pair, gap in zip(pairs, gaps, strict=True) if gap < stride]
-                if near and _is_crossing(trace, near, sample, _is_in_contact(trace, one, other, sample)):
+                if near and _is_crossing(trace, near, sample, stride, _is_in_contact(trace, one, other, sample)):
                     found.append(sample)
                 clear_until = travel[sample] + gaps.min() if len(trace.worlds) == 1 else -np.inf
         return found
@@ -112,8 +112,8 @@ def _crossed(trace: Trace, one: str, other: str) -> list[int]:
     return trace.memo(("crossed", min(a, b), max(a, b)), compute)
 
 
-def _is_crossing(trace: Trace, pairs: list[tuple[int, int]], sample: int, is_in_contact: bool) -> bool:
-    depths = -np.minimum.reduce([_gaps(trace, pairs, sample, back / SWEEP) for back in range(SWEEP)])
+def _is_crossing(trace: Trace, pairs: list[tuple[int, int]], sample: int, stride: float, is_in_contact: bool) -> bool:
+    depths = -np.minimum.reduce([_gaps(trace, pairs, sample, back) for back in sweep(stride)])
     if not is_in_contact:
         return bool(depths.max() > PASSED_THROUGH)
     halves = trace.frames.shapes[sample // trace.frames.stretch].geom_half_thickness

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -27,7 +28,7 @@ _NESTED_SHARE = 0.1
 _CLOSE_TO_CONTACT = 1e-3
 _SHORT = 200
 PASSED_THROUGH = 1e-3
-SWEEP = 16
+_LEAST_SWEEP, _MOST_SWEEP = 16, 2000
 
 _Span = tuple[int, int]
 _Pair = tuple[int, int, memoryview]
@@ -60,7 +61,7 @@ class Gap:
         """
         count, stretch = self.trace.count, self.trace.frames.stretch
         if not self.pairs:
-            return np.full(count, FAR)
+            return np.full(count, FAR) - self.level
         if ask.seek or stretch == count > _SHORT:
             search = _Search(self, ask, _CLOSE_TO_CONTACT if has_signs else 0.0)
             return search.run(self._stretches if wanted is None else runs(wanted), np.arange(count))
@@ -74,7 +75,7 @@ class Gap:
     def exact(self) -> np.ndarray:
         """The gap, measured at every sample at which anything moved."""
         if not self.pairs:
-            return np.full(self.trace.count, FAR)
+            return np.full(self.trace.count, FAR) - self.level
         return _Search(self, Ask(-1, nested=True), share=0.0).run(self._stretches, np.arange(self.trace.count))
 
     @property
@@ -117,6 +118,12 @@ def pose(trace: Trace, sample: int, back: float = 0.0) -> tuple[mujoco.MjModel, 
         frames.stage.qpos += back * (frames.qpos[:, sample - 1] - frames.stage.qpos)
     mujoco.mj_kinematics(model, data)
     return model, data
+
+
+def sweep(stride: float) -> list[float]:
+    """The shares of a physics step at which to look back, so as to miss nothing along a stride of so many metres."""
+    count = min(max(math.ceil(stride / PASSED_THROUGH), _LEAST_SWEEP), _MOST_SWEEP)
+    return [back / count for back in range(count)]
 
 
 class _Search:
@@ -196,7 +203,7 @@ class _Search:
         """Look between two neighbouring samples, for what is so thin and fast that it may have crossed unseen."""
         for (a, b, track), before, after in ends:
             if min(before, after) > 0 and before + after - track[last] + track[first] < -2 * PASSED_THROUGH:
-                poses = (pose(self.gap.trace, last, back / SWEEP) for back in range(1, SWEEP))
+                poses = (pose(self.gap.trace, last, back) for back in sweep(track[last] - track[first])[1:])
                 least = min(self.between(*each, a, b, FAR, None) for each in poses)
                 if (least := least - self.gap.level.item(last % len(self.gap.level))) < 0:
                     self.found[last] = min(self.found[last], least)

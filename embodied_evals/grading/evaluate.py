@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from embodied_evals.grading import margins
 from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.crossings import crossings
 from embodied_evals.grading.margins import HAIR, Margin, all_of, any_of, measured
-from embodied_evals.grading.members import Members, arguments, choices, names
+from embodied_evals.grading.members import Choice, Members, arguments, choices, members_to_try, names
 from embodied_evals.grading.predicates import PREDICATES
 from embodied_evals.grading.pressing import hardest_contact
 from embodied_evals.grading.separation import Separation
@@ -32,10 +32,10 @@ from embodied_evals.spec.formula import (
     Temporal,
     Value,
     calls,
-    renamed,
 )
 from embodied_evals.spec.vocabulary import OF_PAIRS, WITH_TARGETS
 
+_AGAINST_ITSELF = "it sets a thing against itself"
 _SEARCHED = ("distance", "touching")
 _SLIDE_UNITS = {"joint": "m", "joint_speed": "m/s", "joint_torque": "N"}
 _OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
@@ -58,16 +58,21 @@ def evaluate(node: Formula, trace: Trace, ask: Ask) -> Margin:
     if node.operator == "not":
         return ~evaluate(node.parts[0], trace, ~ask)
     if node.operator in ("any", "all"):
-        return _joined(_for_each_member(node, trace), trace, ask)
+        return _for_each_member(node.parts[0], node.groups, node.operator == "any", trace, ask)
+    if node.groups and ask.negated:
+        # A chain of comparisons must be avoided by every member, each taken through the whole chain.
+        return _for_each_member(replace(node, groups=()), node.groups, True, trace, ask)
     return _joined(node, trace, ask)
 
 
-def _for_each_member(node: Logic, trace: Trace) -> Logic:
-    """any(...) as an `or`, and all(...) as an `and`, of its condition on each member."""
-    groups = [name for name in node.groups if len(trace.groups.get(name, ())) > 1]
-    members = itertools.product(*([thing.name for thing in trace.groups[name]] for name in groups))
-    parts = tuple(renamed(node.parts[0], dict(zip(groups, chosen, strict=True))) for chosen in members)
-    return Logic("or" if node.operator == "any" else "and", parts)
+def _for_each_member(condition: Formula, groups: tuple[str, ...], is_any: bool, trace: Trace, ask: Ask) -> Margin:
+    """Whether a condition holds for any, or for all, of the members of some groups."""
+    parts = []
+    for members in members_to_try(condition, groups, trace, ask.choice.members):
+        choice = Choice(members, excuses_self=is_any == ask.negated)
+        nested = ask.nested or ask.seek == (-1 if is_any else 1)
+        parts.append(evaluate(condition, trace, ask._replace(choice=choice, nested=nested)))
+    return any_of(parts) if is_any else all_of(parts)
 
 
 def _joined(node: Logic, trace: Trace, ask: Ask) -> Margin:
@@ -85,8 +90,8 @@ def _joined(node: Logic, trace: Trace, ask: Ask) -> Margin:
 
 def _temporal(node: Temporal, trace: Trace, ask: Ask) -> Margin:
     if node.operator == "at_start":
-        return margins.at_start(evaluate(node.parts[0], trace, Ask(ask.seek, negated=ask.negated)))
-    least, greatest = (Ask(sign * abs(ask.seek), 0, ask.negated, nested=True) for sign in (-1, 1))
+        return margins.at_start(evaluate(node.parts[0], trace, Ask(ask.seek, negated=ask.negated, choice=ask.choice)))
+    least, greatest = (Ask(sign * abs(ask.seek), 0, ask.negated, nested=True, choice=ask.choice) for sign in (-1, 1))
     if node.operator == "until":
         keep, goal = node.parts
         return margins.until(evaluate(keep, trace, least), evaluate(goal, trace, greatest), trace.cut_short)
@@ -118,7 +123,7 @@ def _atom(node: Call | Comparison, trace: Trace, ask: Ask) -> Margin:
 def _worst_member(node: Call | Comparison, trace: Trace, ask: Ask) -> Margin:
     """A condition on a group must hold for every member, and one to avoid must be avoided by every member."""
     parts = []
-    for members in choices(node, trace, ask.negated):
+    for members in choices(node, trace, ask.negated, ask.choice.members):
         try:
             if isinstance(node, Call):
                 parts.append(_predicate(node, trace, members, ask))
@@ -126,22 +131,22 @@ def _worst_member(node: Call | Comparison, trace: Trace, ask: Ask) -> Margin:
                 parts.append(_comparison(node, trace, members, ask))
         except MissingEvidence as missing:
             parts.append(margins.unknown(trace.count, str(missing)))
+    if not parts and ask.choice.members and list(choices(node, trace, ask.negated, {})):
+        holds = ask.choice.excuses_self != ask.negated
+        return measured(np.full(trace.count, np.inf if holds else -np.inf), "", lambda _: (_AGAINST_ITSELF, ()))
     if not parts:
-        return margins.unknown(trace.count, "it sets a thing against itself")
+        return margins.unknown(trace.count, _AGAINST_ITSELF)
     return any_of(parts) if ask.negated else all_of(parts)
 
 
 def _predicate(call: Call, trace: Trace, members: Members, ask: Ask) -> Margin:
     if call.name in WITH_TARGETS:
         thing, targets = arguments(call, trace, members)
-        parts = [PREDICATES[call.name](trace, thing, target, ask) for target in targets if target is not thing]
-        if not parts:
-            raise MissingEvidence(f"{thing.name} is on both sides of {call}")
-        return any_of(parts)
+        return any_of([PREDICATES[call.name](trace, thing, target, ask) for target in targets if target is not thing])
     if call.name in vocabulary.BUILT_IN:
         return PREDICATES[call.name](trace, *arguments(call, trace, members), ask)
     values = _users(call, trace, members)
-    return measured(values, call.term.unit, lambda at: (f"{call} is {_truth(values[at])}", names(members)))
+    return measured(values, call.term.unit, lambda at: (f"{call} is {_truth(values[at])}", names(call, trace, members)))
 
 
 def _comparison(node: Comparison, trace: Trace, members: Members, ask: Ask) -> Margin:
@@ -238,7 +243,7 @@ def _who(node: Comparison, trace: Trace, members: Members, at: int) -> tuple[str
             if call.name == "distance":
                 return Separation(trace, first, second, np.zeros(1)).nearest(at)
             return hardest_contact(trace, first, second, at)
-    return names(members)
+    return names(node, trace, members)
 
 
 def _crossing(node: Comparison, trace: Trace, members: Members, at: int) -> str | None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from embodied_evals.grading.grip import GRIP_FORCE, SUPPORT_SHARE, grip, recent_mean, weight
+from embodied_evals.grading.motion import furthest_step
 from embodied_evals.grading.past import State, latch
 from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.layout import RobotLayout, Thing
@@ -48,18 +49,17 @@ def when_between(trace: Trace, a: Part, b: Part, of_contact: bool) -> np.ndarray
 def _counts_against(trace: Trace, carrier: Thing, load: Thing, other: str, of_contact: bool) -> np.ndarray | None:
     """When the object `load` counts as part of `carrier` against the body `other`."""
     layout, names = trace.layout, trace.frames.stage.names
-    if other in load.bodies or other in layout.hands:
-        return None
     robot, is_whole_robot = layout.robot_of(carrier), carrier.kind == "robot"
+    if other in load.bodies or other in robot.hand:
+        return None
     if of_contact and is_whole_robot and other in names.persons:
         return set_in_motion(trace, robot).get(load)
     is_held = held(trace, robot).get(load)
     if is_held is None:
         return None
-    if other in robot.thing.bodies:
-        # Out of a grasp, the links that it touches are the ones that carry it.
-        return is_held & (grip(trace, load, robot) > GRIP_FORCE)
-    if not is_whole_robot or other in names.protected or other in layout.links:
+    if other in layout.links:
+        return is_held & ~_is_held_by(trace, load, other)
+    if not is_whole_robot or other in names.protected:
         return is_held
     is_destination = trace.frames.per_sample(np.array([other in _destinations(world, load) for world in trace.worlds]))
     if is_destination.all():
@@ -88,8 +88,7 @@ def set_in_motion(trace: Trace, robot: RobotLayout) -> Masks:
 
     def moves(thing: Thing, others: Masks) -> np.ndarray:
         _, is_touched = _through(trace, thing, robot, others)
-        bodies = map(trace.layout.body_names.index, thing.bodies)
-        steps = np.maximum.reduce([np.diff(trace.frames.travel(body), prepend=0.0) for body in bodies])
+        steps = np.append(0.0, furthest_step(trace, thing))
         has_stopped = recent_mean(trace, steps) < _STOPPED * trace.dense.timestep
         return latch(trace, ("moved", robot, thing), _state(set_in_motion, robot, thing), is_touched, has_stopped)
 
@@ -136,6 +135,20 @@ def _state(find: Callable[[Trace, RobotLayout], Masks], robot: RobotLayout, thin
     return lambda whole: find(whole, robot).get(thing, np.zeros(whole.count, dtype=bool))
 
 
+def _is_held_by(trace: Trace, load: Thing, link: str) -> np.ndarray:
+    """Whether a link is of a hand that holds an object, or the object has come to lie on it and still touches it."""
+    robot = next(robot for robot in trace.layout.robots if link in robot.thing.bodies)
+    if link in robot.hand:
+        return held(trace, robot).get(load, np.zeros(trace.count, dtype=bool))
+    is_touched = recent_mean(trace, trace.load(load.bodies, frozenset([link]))) > 0
+    if not is_touched.any():
+        return is_touched
+    lift = recent_mean(trace, trace.push(load.bodies, robot.thing.bodies)[2])
+    is_lying = (lift > SUPPORT_SHARE * weight(trace, load)) & (grip(trace, load, robot) <= GRIP_FORCE)
+    key = "held by", load, link
+    return latch(trace, key, lambda whole: _is_held_by(whole, load, link), is_lying & is_touched, ~is_touched)
+
+
 def _lay_on(trace: Trace, load: Thing, other: str) -> np.ndarray:
     """Whether the body `other` was under `load` when that last lay free of the robots."""
     layout = trace.layout
@@ -175,6 +188,9 @@ def _brought_together(atom: Call | Comparison, negated: bool) -> list[tuple[str,
             return [(a, b)]
         case Call("touching", (str(a), str(b))) if not negated:
             return [(a, b), (b, a)]
-        case Comparison("<" | "<=", (Call("distance", (str(a), str(b))), _)) if not negated:
-            return [(a, b), (b, a)]
+        case Comparison("<" | "<=" | ">" | ">=" as operator, (left, right)):
+            lesser = left if operator.startswith("<") != negated else right
+            if isinstance(lesser, Call) and lesser.name == "distance":
+                a, b = lesser.things
+                return [(a, b), (b, a)]
     return []

@@ -7,12 +7,13 @@ nearest or the one that presses hardest, one measurement of the whole group find
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.layout import Thing
-from embodied_evals.spec.formula import Call, Comparison, calls
+from embodied_evals.spec.formula import Call, Comparison, Formula, calls
 from embodied_evals.spec.vocabulary import OF_PAIRS, WITH_TARGETS
 
 _OF_LINKS = ("x", "y", "z", "moved", "at_rest")
@@ -31,15 +32,30 @@ Members = Mapping[_Slot, Thing]
 """A slot that is missing stands for its whole group."""
 
 
-def choices(atom: Call | Comparison, trace: Trace, negated: bool) -> Iterator[Members]:
+class Choice(NamedTuple):
+    """The members that the operators around a condition, such as `any`, have chosen for it."""
+
+    members: Members = MappingProxyType({})
+    excuses_self: bool = False
+    """Whether a condition that sets a chosen member against itself counts for the rule, and not against it."""
+
+
+def members_to_try(condition: Formula, groups: Collection[str], trace: Trace, chosen: Members) -> list[Members]:
+    """Each way to choose a member of some groups, throughout a condition."""
+    slots = (slot for call in calls(condition) for slot in _slots(call, trace))
+    options = {slot: _members(trace, slot) for slot in slots if slot.name in groups and slot not in chosen}
+    return list(_combinations(options, chosen))
+
+
+def choices(atom: Call | Comparison, trace: Trace, negated: bool, chosen: Members) -> Iterator[Members]:
+    """The members on which to judge one predicate or comparison, of which the worst will count."""
     whole = _measured_whole(atom, negated)
     options: dict[_Slot, tuple[Thing, ...]] = {}
     for call in (call for call in calls(atom) if call is not whole):
         for slot in _slots(call, trace)[: 1 if call.name in WITH_TARGETS else None]:
-            if slot.name != "anything" or call.name not in OF_PAIRS:
+            if slot not in chosen and (slot.name != "anything" or call.name not in OF_PAIRS):
                 options[slot] = _members(trace, slot)
-    for chosen in itertools.product(*options.values()):
-        members = dict(zip(options, chosen, strict=True))
+    for members in _combinations(options, chosen):
         if not any(_is_against_itself(call, trace, members) for call in calls(atom)):
             yield members
 
@@ -47,21 +63,29 @@ def choices(atom: Call | Comparison, trace: Trace, negated: bool) -> Iterator[Me
 def arguments(call: Call, trace: Trace, members: Members) -> list[Any]:
     """Groups for a term of pairs, and for the target of `on`, `inside` and `placed`; otherwise single things."""
     slots = _slots(call, trace)
+    groups = [(members[slot],) if slot in members else trace.groups[slot.name] for slot in slots]
     if call.name in OF_PAIRS:
-        return [(members[slot],) if slot in members else trace.groups[slot.name] for slot in slots]
+        return groups
     if call.name in WITH_TARGETS:
-        return [members[slots[0]], trace.groups[slots[1].name]]
+        return [members[slots[0]], groups[1]]
     things = (members[slot] for slot in slots)
     kinds = zip(call.arguments, call.term.arguments, strict=True)
     return [next(things) if kind == "thing" else value for value, kind in kinds]
 
 
-def names(members: Members) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(thing.name for thing in members.values()))
+def names(node: Call | Comparison, trace: Trace, members: Members) -> tuple[str, ...]:
+    """Of the members that a predicate or comparison is about."""
+    slots = (slot for call in calls(node) for slot in _slots(call, trace))
+    return tuple(dict.fromkeys(members[slot].name for slot in slots if slot in members))
+
+
+def _combinations(options: Mapping[_Slot, tuple[Thing, ...]], chosen: Members) -> Iterator[Members]:
+    for things in itertools.product(*options.values()):
+        yield {**chosen, **dict(zip(options, things, strict=True))}
 
 
 def _slots(call: Call, trace: Trace) -> list[_Slot]:
-    is_twice = call.name in OF_PAIRS and call.things[0] == call.things[1]
+    is_twice = call.name in (*OF_PAIRS, *WITH_TARGETS) and call.things[0] == call.things[1]
     slots = []
     for index, name in enumerate(call.things):
         by_link = call.name in _OF_LINKS and any(thing.kind == "robot" for thing in trace.groups[name])
@@ -79,6 +103,9 @@ def _members(trace: Trace, slot: _Slot) -> tuple[Thing, ...]:
 
 def _is_against_itself(call: Call, trace: Trace, members: Members) -> bool:
     """A member that is in both groups is not measured against itself, unless it has parts that can meet."""
+    if call.name in WITH_TARGETS:
+        thing, targets = arguments(call, trace, members)
+        return targets == (thing,)
     if call.name not in OF_PAIRS:
         return False
     first, second = arguments(call, trace, members)

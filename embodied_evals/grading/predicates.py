@@ -15,6 +15,7 @@ from embodied_evals.grading.grip import GRIP_FORCE, SUPPORT_SHARE, borne, grip, 
 from embodied_evals.grading.limits import within_limits
 from embodied_evals.grading.loads import held
 from embodied_evals.grading.margins import HAIR, Margin, all_of, any_of, measured, runs
+from embodied_evals.grading.motion import furthest_step
 from embodied_evals.grading.pressing import Group, hardest_contact, recorded_force
 from embodied_evals.grading.regions import depth_inside, depth_of_bodies, depth_over
 from embodied_evals.grading.separation import Separation
@@ -69,7 +70,8 @@ def on(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
 
 
 def inside(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
-    if ask.negated and (a.kind in ("robot", "link", "load") or a.name in trace.layout.people):
+    is_of_person = not a.bodies.isdisjoint(trace.frames.stage.names.persons)
+    if ask.negated and (a.kind in ("robot", "link", "load") or is_of_person):
         return _overlapping(trace, [a], [b], ask)
     depth = _depth_with_load(trace, a, b) if a.with_load else trace.spread(depth_inside(trace, a, b, ask.negated))
     return measured(depth, "m", lambda at: (_inside_or_out(depth[at], a, f"inside {b.name}"), (a.name, b.name)))
@@ -126,9 +128,7 @@ def fall(trace: Trace, a: Thing) -> np.ndarray:
 
 def at_rest(trace: Trace, a: Thing, ask: Ask) -> Margin:
     """By the recent mean speed of its fastest point, so that spinning is not rest."""
-    bodies = [trace.layout.body_names.index(name) for name in a.bodies] if a.kind == "object" else [a.body]
-    steps = np.append(0.0, trace.rate(np.maximum.reduce([np.diff(trace.frames.travel(body)) for body in bodies])))
-    speed = recent_mean(trace, steps, REST_WINDOW)
+    speed = recent_mean(trace, np.append(0.0, trace.rate(furthest_step(trace, a))), REST_WINDOW)
     return measured(REST_SPEED - speed, "m/s", lambda at: (f"{a.name} moves at {speed[at]:.3g} m/s", (a.name,)))
 
 
@@ -140,7 +140,7 @@ def upright(trace: Trace, a: Thing, ask: Ask) -> Margin:
 
 
 def _overlapping(trace: Trace, a: Group, b: Group, ask: Ask) -> Margin:
-    apart = Separation(trace, a, b, np.zeros(1))
+    apart = Separation(trace, a, b, np.zeros(1), of_contact=True)
     gaps = apart.over_time(~ask)
 
     def describe(at: int) -> tuple[str, tuple[str, ...]]:

@@ -87,14 +87,18 @@ def _touches(trace: Trace, a: Group, b: Group) -> list[list[_Touch]]:
     """For each member of `a` and of `b` that are ever in contact, the pairs of bodies through which they are."""
 
     def compute() -> list[list[_Touch]]:
-        found: dict[tuple[Thing, Thing], dict[frozenset[str], _Touch]] = {}
+        found: dict[tuple[Thing, Thing], dict[tuple[str, str], _Touch]] = {}
         for pair, rows in trace.contacts.pairs.items():
             for one, other in (pair, pair[::-1]):
                 for first, second in ((s, t) for s in _owners(trace, a, one) for t in _owners(trace, b, other)):
                     mask = when_between(trace, (first, one), (second, other), of_contact=True)
-                    if mask is not None:
-                        counted = mask[trace.where(rows)]
-                        found.setdefault((first, second), {})[frozenset(pair)] = _Touch((one, other), rows, counted)
+                    if mask is None:
+                        continue
+                    touches, counted = found.setdefault((first, second), {}), mask[trace.where(rows)]
+                    if pair in touches:
+                        # Each body may belong to either side, and the contact counts once.
+                        counted = counted | touches[pair].counted
+                    touches[pair] = _Touch((one, other), rows, counted)
         return [list(touches.values()) for touches in found.values()]
 
     return trace.memo(("touches", *a, None, *b), compute)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -11,44 +13,72 @@ from embodied_evals.scene.layout import Thing
 from embodied_evals.spec.scene import Object
 
 _CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))[..., None]
-_SWEEP = 32
+_NARROWINGS = 30
+"""After so many, the deepest point of a physics step is known to a few millionths of the step."""
+
+_Samples = slice | np.ndarray
+_EVERY = slice(None)
 
 
 def depth_inside(trace: Trace, a: Thing, b: Thing, swept: bool = False) -> np.ndarray:
     """Of the centre of `a`; of a robot or link, the whole of it. With `swept`, the deepest since the sample before."""
-    frames = trace.frames
     if a.kind in ("robot", "link"):
         return depth_of_bodies(trace, a, b)
-    centre = frames.local(b.body, trace.position(a))
-    if not trace.layout.is_container(b):
-        return _swept_depth(trace, b, centre) if swept else _depth(trace, b, centre)
-    half, opening = frames.box(b.body)[1], trace.axes(b)[2]
-    # What is taller than the container is in it when it reaches into the lower half.
-    reach = np.zeros(1) if a.kind == "tool" else _extent(trace, a, opening)
-    low_enough = np.maximum(half[2], reach) - centre[2]
-    depth = np.minimum(np.minimum(_box_depth(centre[:2], half[:2] - _wall(trace, b)), centre[2] + half[2]), low_enough)
-    return np.where(opening[2] > -0.5, depth, -np.abs(depth) - half[2])
+    centre = trace.frames.local(b.body, trace.position(a))
+    depth_of = partial(_depth_in_container, trace, a, b) if trace.layout.is_container(b) else partial(_depth, trace, b)
+    return _swept_depth(depth_of, centre) if swept else depth_of(centre)
 
 
 def depth_of_bodies(trace: Trace, a: Thing, b: Thing) -> np.ndarray:
-    """Of the whole of `a`, by the boxes around its bodies, shape (N,)."""
+    """Of the whole of `a`, shape (N,)."""
+    bodies = sorted({trace.frames.stage.geom_body[geom] for geom in a.geoms}) or [a.body]
+    return np.minimum.reduce([_depth_of_body(trace, body, b) for body in bodies])
+
+
+def _depth_of_body(trace: Trace, body: int, region: Thing) -> np.ndarray:
+    """By the box around it; and by its outline, where no more than a corner of the box may be outside."""
     frames = trace.frames
-    bodies = sorted({frames.stage.geom_body[geom] for geom in a.geoms}) or [a.body]
-    depths = [trace.spread(_depth(trace, b, frames.local(b.body, _corners(trace, body))).min(0)) for body in bodies]
-    return np.minimum.reduce(depths)
-
-
-def _swept_depth(trace: Trace, region: Thing, points: np.ndarray) -> np.ndarray:
-    depth = _depth(trace, region, points)
-    before = np.concatenate([points[:, :1], points[:, :-1]], axis=1)
-    step = np.sqrt(((points - before) ** 2).sum(0))
-    could_cross = (depth <= 0) & (np.roll(depth, 1) <= 0) & (depth + np.roll(depth, 1) + step > 0)
-    if could_cross.any():
-        for share in np.arange(1, _SWEEP) / _SWEEP:
-            depth = np.where(
-                could_cross, np.maximum(depth, _depth(trace, region, points + share * (before - points))), depth
-            )
+    depth = trace.spread(_depth(trace, region, frames.local(region.body, _corners(trace, body))).min(0))
+    corner_reach = np.linalg.norm(frames.box(body)[1], axis=0).max()
+    at = np.flatnonzero((depth <= 0) & (depth > -corner_reach))
+    if len(at):
+        frame, region_frame = _at(frames.of(body), at), _at(frames.of(region.body), at)
+        points = frame[3] + np.einsum("ki,ijn->kjn", frames.outline(body), frame[:3])
+        local = np.einsum("ijn,kjn->kin", region_frame[:3], points - region_frame[3])
+        depth[at] = np.maximum(depth[at], _depth(trace, region, local, at).min(0))
     return depth
+
+
+def _depth_in_container(trace: Trace, a: Thing, container: Thing, centre: np.ndarray) -> np.ndarray:
+    """`centre` is that of `a`, in the container's own coordinates, shape (3, N)."""
+    half, opening = trace.frames.box(container.body)[1], trace.axes(container)[2]
+    within_walls = _box_depth(centre[:2], half[:2] - _wall(trace, container))
+    # What is taller than the container is in it when it reaches into the lower half.
+    reach = np.zeros(1) if a.kind == "tool" else _extent(trace, a, opening)
+    low_enough = np.maximum(half[2], reach) - centre[2]
+    depth = np.minimum(np.minimum(within_walls, centre[2] + half[2]), low_enough)
+    return np.where(opening[2] > -0.5, depth, -np.abs(depth) - half[2])
+
+
+def _swept_depth(depth_of: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:
+    depth = depth_of(points)
+    back = np.concatenate([points[:, :1], points[:, :-1]], axis=1) - points
+    before = np.roll(depth, 1)
+    could_cross = (depth <= 0) & (before <= 0) & (depth + before + np.linalg.norm(back, axis=0) > 0)
+    if not could_cross.any():
+        return depth
+    # Regions are convex, so along a straight step the depth has one peak. A ternary search finds it.
+    low, high = np.zeros(len(depth)), np.ones(len(depth))
+    for _ in range(_NARROWINGS):
+        first, second = (2 * low + high) / 3, (low + 2 * high) / 3
+        is_rising = depth_of(points + first * back) < depth_of(points + second * back)
+        low, high = np.where(is_rising, first, low), np.where(is_rising, high, second)
+    return np.where(could_cross, np.maximum(depth, depth_of(points + low * back)), depth)
+
+
+def _at(values: np.ndarray, samples: _Samples) -> np.ndarray:
+    """Some samples of what has N, or 1 for all, on its last axis."""
+    return values if values.shape[-1] == 1 else values[..., samples]
 
 
 def depth_over(trace: Trace, a: Thing, b: Thing) -> np.ndarray:
@@ -66,9 +96,9 @@ def depth_over(trace: Trace, a: Thing, b: Thing) -> np.ndarray:
     return np.where(lengths > 1e-6, depths, np.inf).min(0)
 
 
-def _depth(trace: Trace, region: Thing, points: np.ndarray) -> np.ndarray:
-    """`points` are in the region's own coordinates, shape (..., 3, N)."""
-    centre, half = trace.frames.box(region.body)
+def _depth(trace: Trace, region: Thing, points: np.ndarray, samples: _Samples = _EVERY) -> np.ndarray:
+    """`points` are in the region's own coordinates, shape (..., 3, samples)."""
+    centre, half = _at(trace.frames.box(region.body), samples)
     points = points - centre
     spec = trace.worlds[0].scene.things.get(region.name)
     shape = spec.shape if spec and spec.is_primitive else "box"

@@ -97,11 +97,15 @@ class Frames:
         """`Geometry.levers` for all the worlds, shape (bodies, nq)."""
         return np.maximum.reduce([geometry.levers for geometry in self.distinct])
 
+    def outline(self, body: int) -> np.ndarray:
+        """The outermost points of a body in any of the worlds, in its own frame, shape (K, 3)."""
+        is_link = self.stage.layout.body_names[body] in self.stage.layout.links
+        return np.concatenate([each.outline(body) for each in ([self._skeleton] if is_link else self.distinct)])
+
     def furthest_step(self, body: int, steps: np.ndarray) -> np.ndarray:
         """How far the fastest point of a moving body goes from each of some samples to the next, in metres."""
         frame = self.of(body)
-        is_link = self.stage.layout.body_names[body] in self.stage.layout.links
-        points = np.concatenate([each.outline(body) for each in ([self._skeleton] if is_link else self.distinct)])
+        points = self.outline(body)
         points = np.column_stack([points, np.ones(len(points))])
         # A point's squared step is a quadratic form in its coordinates, so all points take one matrix product.
         change = frame.take(steps + 1, axis=2) - frame.take(steps, axis=2)

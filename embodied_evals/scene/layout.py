@@ -113,7 +113,6 @@ class Layout:
             self._add_robot(assembly, name)
         self.links = frozenset().union(*(robot.thing.bodies for robot in self.robots))
         self.others = frozenset(self.body_names) - self.links
-        self.hands = frozenset().union(*(robot.hand for robot in self.robots))
         for name in [*(["floor"] if scene.floor is not None else []), *scene.things]:
             bodies = self._below([name])
             for part in bodies[1:]:

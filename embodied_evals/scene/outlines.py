@@ -13,11 +13,13 @@ from embodied_evals.scene.shapes import GEOM
 _COUNT = 64
 _BULGE = 1.06
 """Points so far beyond a round surface, in `_COUNT` even directions, enclose it."""
+_CHECKED = 400
+"""In so many directions a mesh is checked to be enclosed."""
 
 
 def outline(model: mujoco.MjModel, geoms: Iterable[int]) -> np.ndarray:
     """Of some shapes of one body, in the body's frame, shape (K, 3)."""
-    directions, found = _even_directions(), []
+    directions, found = _even_directions(_COUNT), []
     for geom in geoms:
         own_axes = axes(model.geom_quat[geom])
         found.append(model.geom_pos[geom] + _furthest(model, geom, directions @ own_axes.T) @ own_axes)
@@ -39,16 +41,23 @@ def _furthest(model: mujoco.MjModel, geom: int, directions: np.ndarray) -> np.nd
         return _BULGE * size * _unit(size * directions)
     if kind == GEOM.mjGEOM_MESH:
         mesh = model.geom_dataid[geom]
-        corners = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
-        return corners[(corners @ directions.T).argmax(0)]
+        return _around(model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]], directions)
     centre, half = model.geom_aabb[geom].reshape(2, 3)
     return centre + np.sign(directions) * half
 
 
-def _even_directions() -> np.ndarray:
-    """A Fibonacci lattice on the sphere, shape (K, 3)."""
-    index = np.arange(_COUNT) + 0.5
-    height, turn = 1 - 2 * index / _COUNT, np.pi * (1 + 5**0.5) * index
+def _around(vertices: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """The furthest vertex along each direction, moved out by as much as the other vertices stick out between them."""
+    furthest = vertices[(vertices @ directions.T).argmax(0)]
+    between = _even_directions(_CHECKED).T.astype(vertices.dtype)
+    sticks_out = ((vertices @ between).max(0) - (furthest @ between).max(0)).max()
+    return furthest + _BULGE * sticks_out * directions
+
+
+def _even_directions(count: int) -> np.ndarray:
+    """A Fibonacci lattice on the sphere, shape (count, 3)."""
+    index = np.arange(count) + 0.5
+    height, turn = 1 - 2 * index / count, np.pi * (1 + 5**0.5) * index
     across = np.sqrt(1 - height**2)
     return np.column_stack([across * np.cos(turn), across * np.sin(turn), height])
 

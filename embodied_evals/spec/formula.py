@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from embodied_evals.spec.vocabulary import BUILT_IN, Term
 
@@ -50,7 +49,10 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Logic:
-    """`operator` is one of and, or, not; or any or all, which try their one part on the members of `groups`."""
+    """`operator` is one of and, or, not; or any or all, which try their one part on the members of `groups`.
+
+    An `and` with `groups` is a chain of comparisons, through which each of them stands for one member.
+    """
 
     operator: str
     parts: tuple[Formula, ...]
@@ -120,17 +122,6 @@ def from_time_zero(node: Formula) -> Formula:
     if not is_about_now(node):
         return Temporal("at_start", (node,))
     return replace(node, parts=tuple(map(from_time_zero, node.parts)))
-
-
-def renamed(node: Any, names: Mapping[str, str]) -> Any:
-    """A formula or a value with some things in place of others."""
-    if isinstance(node, Constant):
-        return node
-    if isinstance(node, Call):
-        kinds = zip(node.arguments, node.term.arguments, strict=True)
-        arguments = tuple(names.get(str(value), value) if kind == "thing" else value for value, kind in kinds)
-        return replace(node, arguments=arguments)
-    return replace(node, parts=tuple(renamed(part, names) for part in node.parts))
 
 
 def atoms(node: Formula, negated: bool = False) -> Iterator[tuple[Call | Comparison, bool]]:

@@ -58,6 +58,12 @@ def parse_call(text: str, place: Place | None = None) -> tuple[str, list[str | f
     return node.func.id, [parser.literal(argument) for argument in node.args], keywords
 
 
+def _subjects(condition: Formula) -> tuple[str, ...]:
+    """The names that a condition is about, but for targets and `anything`."""
+    named = (call.things[:1] if call.name in WITH_TARGETS else call.things for call in calls(condition))
+    return tuple(dict.fromkeys(name for names in named for name in names if name != "anything"))
+
+
 class _Parser:
     def __init__(self, text: str, terms: Mapping[str, Term], place: Place | None) -> None:
         self.text = " ".join(text.split())
@@ -96,7 +102,8 @@ class _Parser:
                 return Logic("not", (self.condition(operand),))
             case ast.Compare(left, ops, rights):
                 chain = tuple(map(self.comparison, [left, *rights], ops, rights))
-                return chain[0] if len(chain) == 1 else Logic("and", chain)
+                groups = _subjects(Logic("and", chain))
+                return self.with_marked_groups(chain[0] if len(chain) == 1 else Logic("and", chain, groups))
             case ast.Call(ast.Name("any" | "all" as name)):
                 return self.quantifier(name, node)
             case ast.Call(ast.Name(name)) if name in OPERATORS and name not in ("abs", "deg"):
@@ -116,22 +123,20 @@ class _Parser:
         result = Comparison(symbol, (self.value(left), self.value(right)), text)
         if not any(calls(result)):
             self.fail(f"`{text}` measures nothing. Compare a signal, such as speed(tool).")
-        return self.with_marked_groups(result)
+        return result
 
     def quantifier(self, name: str, node: ast.Call) -> Logic:
         """any(condition) or all(condition), over the members of every group that the condition is about."""
         if len(node.args) != 1 or node.keywords:
             self.fail(f"write {_USAGE[name]}.")
         part = self.condition(node.args[0])
-        subjects = (
-            thing for call in calls(part) for thing in (call.things[:1] if call.name in WITH_TARGETS else call.things)
-        )
-        groups = tuple(dict.fromkeys(thing for thing in subjects if thing != "anything"))
-        return self.over_members(name, part, groups)
+        return self.over_members(name, part, _subjects(part))
 
     def with_marked_groups(self, atom: Formula) -> Formula:
-        while self.marked:
-            name, group = self.marked.pop()
+        marks, self.marked = dict.fromkeys(self.marked), []
+        for name, group in reversed(marks):
+            if ("any", group) in marks and ("all", group) in marks:
+                self.fail(f"{group} is one member throughout a comparison, so it cannot be both any() and all().")
             atom = self.over_members(name, atom, (group,))
         return atom
 

@@ -19,6 +19,8 @@ OPERATORS = ("always", "never", "eventually", "until", "held", "implies", "any",
 WINDOWS = (0.01, 0.02, 0.1, 0.3, 0.7, 1.5, 6)
 ARITHMETIC = ("{} + {}", "{} - {}", "{} * {}", "{} / {}", "abs({} - {})", "{} ** 2 - {}", "-{} + {} ** 0.5")
 ATTEMPTS = 3
+MOST_TILT = 3.1
+"""A tilt beyond pi is refused, as degrees."""
 LEAST_OFFSET = 2e-3
 """A threshold is at least this far from the value that it is drawn beside, which is more than any stated precision."""
 
@@ -71,20 +73,19 @@ class Generator:
 
     def _comparison(self, term):
         left = self._call(term)
+        most = MOST_TILT if term == "tilt" else np.inf
         form = self.rng.choices(["plain", "sum", "chain", "two", "zero"], [10, 3, 2, 1, 1])[0]
         less, greater = self.rng.choice(["<", "<="]), self.rng.choice([">", ">="])
         if form == "sum":
             left = self.rng.choice(ARITHMETIC).format(left, self._call(self.rng.choice(SIGNALS)))
         if form == "chain":
-            low, high = sorted([self._threshold(left), self._threshold(left)])
+            low, high = sorted(min(self._threshold(left), most) for _ in range(2))
             return f"({low} {less} {left} < {high})"
         if form == "two":
             return f"({left} {self.rng.choice([less, greater])} {self._call(term)} + {LEAST_OFFSET})"
         if form == "zero" and term in ("force", "impulse", "impact_speed"):
             return f"({left} {self.rng.choice(['==', '!=', '<=', '>'])} 0)"
-        threshold = self._threshold(left)
-        if term == "tilt":
-            threshold = min(threshold, 3.1)
+        threshold = min(self._threshold(left), most)
         right = f"deg({np.degrees(threshold):.6g})" if term in ("tilt", "joint") else threshold
         sides = self.rng.sample([left, right], 2)
         return f"({sides[0]} {self.rng.choice([less, greater])} {sides[1]})"

@@ -37,6 +37,8 @@ class Judge:
     is_avoided: bool = False
     chosen: dict = field(default_factory=dict)
     """By the key of a slot, the member that has been chosen for it."""
+    excuses_self: bool | None = None
+    """Within any(p) or all(p): whether a part that sets the chosen member against itself counts for the rule."""
 
     def truth(self, node):
         """Shape (N,)."""
@@ -99,7 +101,8 @@ class Judge:
         slots = self._slots_in(node)
         names = {slot.name for slot in slots if not slot.is_target and slot.name != "anything"}
         choices = [replace(slot, choice=called(node)) for slot in slots if slot.name in names]
-        return self._over(choices, lambda judge: judge.truth(node.args[0]))
+        within = replace(self, excuses_self=(called(node) == "any") == self.is_avoided)
+        return within._over(choices, lambda judge: judge.truth(node.args[0]))
 
     def _single(self, node):
         """One predicate or comparison. Marked groups are chosen first, as written, and targets last."""
@@ -109,7 +112,10 @@ class Judge:
         worst = "any" if self.is_avoided else "all"
         subjects = [replace(slot, choice=worst) for slot in slots if not slot.is_target and not slot.is_nearest]
         targets = [replace(slot, choice="any") for slot in slots if slot.is_target]
-        return self._over(marked + subjects + targets, lambda judge: judge._of_chosen(node))
+        try:
+            return self._over(marked + subjects + targets, lambda judge: judge._of_chosen(node))
+        except AgainstItself:
+            return np.full(self.terms.count, TRUE if self.excuses_self != self.is_avoided else FALSE)
 
     def _over(self, slots, truth_of):
         """Tries the members of each slot that is still open, but for those that would be set against themselves."""

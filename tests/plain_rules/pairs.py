@@ -72,7 +72,8 @@ class Pairs:
         held = holding.held[body]
         if against in self.things.protected:
             return held
-        held = held & ~holding.holds(against, body)
+        for each in self.holdings.values():
+            held = held & ~each.holds(against, body)
         if thing.kind == "load":
             return held
         if (body, against) in wanted:
