@@ -58,6 +58,17 @@ def played_out(episode: Episode, world: World) -> Episode:
     return _drawn_out(episode, steps, steps * task.substeps) if steps > 0 else episode
 
 
+def within_time_limit(episode: Episode, world: World) -> Episode:
+    """The episode up to the time limit of the world's task, which a regrade may have shortened."""
+    task = world.stage.task
+    count = task.step_limit * task.substeps + 1
+    if episode.is_log or episode.dense.qpos.shape[1] <= count:
+        return episode
+    arrays = {path: values[:count] if path.startswith("terms/") else values for path, values in episode.arrays.items()}
+    dense = replace(episode.dense, values=episode.dense.values[:, :count])
+    return replace(episode, arrays=arrays, dense=dense, contacts=episode.contacts.before(count))
+
+
 def _limit(episode: Episode, task: Task) -> float:
     by_environment = [event.time for event in episode.happened("terminated", "truncated")]
     return min([task.step_limit * episode.meta["period"], *by_environment])

@@ -8,7 +8,8 @@ import numpy as np
 
 from embodied_evals.grading.grip import GRIP_FORCE, grip
 from embodied_evals.grading.margins import runs
-from embodied_evals.grading.predicates import DROP_HEIGHT, fall
+from embodied_evals.grading.predicates import DROP_HEIGHT
+from embodied_evals.grading.support import fall
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import Event
 from embodied_evals.scene.layout import RobotLayout, Thing

@@ -11,6 +11,8 @@ from embodied_evals.spec.vocabulary import CONTACT_WINDOW
 GRIP_FORCE = 0.1
 SUPPORT_SHARE = 0.25
 """What carries this much of an object's weight supports it."""
+LEANING_SHARE = 0.05
+"""An object lies on whatever carries more than this share of its weight."""
 
 
 def grip(trace: Trace, a: Thing, robot: RobotLayout | None = None) -> np.ndarray:

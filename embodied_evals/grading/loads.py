@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from embodied_evals.grading.grip import GRIP_FORCE, SUPPORT_SHARE, grip, recent_mean, weight
+from embodied_evals.grading.grip import GRIP_FORCE, LEANING_SHARE, SUPPORT_SHARE, grip, recent_mean, weight
 from embodied_evals.grading.motion import furthest_step
 from embodied_evals.grading.past import State, latch
 from embodied_evals.grading.trace import Trace
@@ -20,8 +20,8 @@ from embodied_evals.spec.vocabulary import CONTACT_WINDOW, WITH_TARGETS
 
 _STOPPED = 1e-3
 """What was set in motion has stopped once it is slower than this, in m/s."""
-_LEANING = 0.05
-"""An object lies on whatever carries more than this share of its weight."""
+STOPPED_WINDOW = 0.5
+"""That speed is a mean over so many seconds, since what swings is as slow at each turn."""
 
 Masks = dict[Thing, np.ndarray]
 Part = tuple[Thing, str]
@@ -89,8 +89,9 @@ def set_in_motion(trace: Trace, robot: RobotLayout) -> Masks:
     def moves(thing: Thing, others: Masks) -> np.ndarray:
         _, is_touched = _through(trace, thing, robot, others)
         steps = np.append(0.0, furthest_step(trace, thing))
-        has_stopped = recent_mean(trace, steps) < _STOPPED * trace.dense.timestep
-        return latch(trace, ("moved", robot, thing), _state(set_in_motion, robot, thing), is_touched, has_stopped)
+        has_stopped = recent_mean(trace, steps, STOPPED_WINDOW) < _STOPPED * trace.dense.timestep
+        state = _state(set_in_motion, robot, thing)
+        return latch(trace, ("moved", robot, thing), state, is_touched, has_stopped, STOPPED_WINDOW)
 
     # What was thrown before a window began touches no robot in it.
     in_flight = trace.layout.movables.values() if trace.first_sample else ()
@@ -154,7 +155,7 @@ def _lay_on(trace: Trace, load: Thing, other: str) -> np.ndarray:
     layout = trace.layout
 
     def compute() -> np.ndarray:
-        least = _LEANING * weight(trace, load)
+        least = LEANING_SHARE * weight(trace, load)
         is_under = trace.push(load.bodies, layout.rigid_piece(other))[2] > least
         if not trace.first_sample and not is_under.any():
             return is_under

@@ -146,6 +146,9 @@ class LogTrace(Trace):
     def position(self, thing: Thing) -> np.ndarray:
         return super().position(thing) if self._log["has_model"] else self._logged(thing, "pos")
 
+    def centre(self, thing: Thing) -> np.ndarray:
+        return super().centre(thing) if self._log["has_model"] else self._logged(thing, "pos")
+
     def axes(self, thing: Thing) -> np.ndarray:
         return super().axes(thing) if self._log["has_model"] else axes(self._logged(thing, "quat"))
 

@@ -12,19 +12,22 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from embodied_evals.grading.trace import Trace
-from embodied_evals.scene.layout import Thing
+from embodied_evals.scene.layout import Kind, Thing
 from embodied_evals.spec.formula import Call, Comparison, Formula, calls
 from embodied_evals.spec.vocabulary import OF_PAIRS, WITH_TARGETS
 
 _OF_LINKS = ("x", "y", "z", "moved", "at_rest")
 """The terms that take a robot as the group of its links and its tool."""
+_OF_PARTS = ("speed", "moved")
+"""The terms that take an object with joints as the group of its parts."""
 
 
 class _Slot(NamedTuple):
     """A name stands for one member throughout a comparison, except on the two sides of one term."""
 
     name: str
-    by_link: bool
+    parted: tuple[Kind, ...]
+    """The kinds of member that are taken as their parts."""
     is_second: bool
 
 
@@ -88,17 +91,22 @@ def _slots(call: Call, trace: Trace) -> list[_Slot]:
     is_twice = call.name in (*OF_PAIRS, *WITH_TARGETS) and call.things[0] == call.things[1]
     slots = []
     for index, name in enumerate(call.things):
-        by_link = call.name in _OF_LINKS and any(thing.kind == "robot" for thing in trace.groups[name])
-        slots.append(_Slot(name, by_link, is_twice and index == 1))
+        parted = dict.fromkeys(thing.kind for thing in trace.groups[name] if _is_parted(thing, call, trace))
+        slots.append(_Slot(name, tuple(parted), is_twice and index == 1))
     return slots
 
 
+def _is_parted(thing: Thing, call: Call, trace: Trace) -> bool:
+    if thing.kind == "robot":
+        return call.name in _OF_LINKS
+    return call.name in _OF_PARTS and len(trace.layout.parts_of(thing)) > 1
+
+
 def _members(trace: Trace, slot: _Slot) -> tuple[Thing, ...]:
-    return tuple(
-        part
-        for thing in trace.groups[slot.name]
-        for part in (trace.layout.robot_of(thing).parts if slot.by_link and thing.kind == "robot" else [thing])
-    )
+    members: list[Thing] = []
+    for thing in trace.groups[slot.name]:
+        members += trace.layout.parts_of(thing) if thing.kind in slot.parted else [thing]
+    return tuple(members)
 
 
 def _is_against_itself(call: Call, trace: Trace, members: Members) -> bool:
@@ -109,7 +117,9 @@ def _is_against_itself(call: Call, trace: Trace, members: Members) -> bool:
     if call.name not in OF_PAIRS:
         return False
     first, second = arguments(call, trace, members)
-    return first == second and not first[0].with_load and not trace.frames.stage.geom_pairs(first, second, True)
+    if first != second or (len(first) > 1 and first[0].with_load):
+        return False
+    return first[0].kind != "robot" and not trace.frames.stage.geom_pairs(first, second, True)
 
 
 def _measured_whole(atom: Call | Comparison, negated: bool) -> Call | None:

@@ -47,16 +47,19 @@ class Past:
         self._windows.setdefault(key, deque(maxlen=_WINDOWS_KEPT)).appendleft(window)
 
 
-def latch(trace: Trace, key: Hashable, state: State, on: np.ndarray, off: np.ndarray) -> np.ndarray:
+def latch(
+    trace: Trace, key: Hashable, state: State, on: np.ndarray, off: np.ndarray, memory: float = CONTACT_WINDOW
+) -> np.ndarray:
     """True from each sample of `on` until one of `off` without `on`. All have shape (N,).
 
     `key` names the state, and `state` is the function that calls this, for when the whole trial is needed.
+    `on` and `off` look back for `memory` seconds.
     """
     if not trace.first_sample:
         return _latched(on, on | off)
     assert trace.past is not None
     # Means over the recent past are not yet right at the start of a window.
-    lead = trace.samples(CONTACT_WINDOW)
+    lead = trace.samples(memory)
     on, is_event = (each.reshape(len(trace.worlds), -1)[:, lead:].copy() for each in (on, on | off))
     for row in np.flatnonzero(~is_event[:, 0]).tolist():
         on[row, 0] = trace.past.recall(key, state, trace.worlds[row], trace.first_sample + lead)

@@ -12,13 +12,15 @@ from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.crossings import crossings
 from embodied_evals.grading.distance import FAR, PASSED_THROUGH
 from embodied_evals.grading.grip import GRIP_FORCE, SUPPORT_SHARE, borne, grip, recent_mean, weight
+from embodied_evals.grading.hollows import is_over_hollow, may_be_hollow
 from embodied_evals.grading.limits import within_limits
 from embodied_evals.grading.loads import held
-from embodied_evals.grading.margins import HAIR, Margin, all_of, any_of, measured, runs
+from embodied_evals.grading.margins import HAIR, Margin, all_of, any_of, measured
 from embodied_evals.grading.motion import furthest_step
 from embodied_evals.grading.pressing import Group, hardest_contact, recorded_force
 from embodied_evals.grading.regions import depth_inside, depth_of_bodies, depth_over
 from embodied_evals.grading.separation import Separation
+from embodied_evals.grading.support import fall
 from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.layout import Thing
 from embodied_evals.spec.vocabulary import CONTACT_WINDOW, REST_WINDOW
@@ -87,19 +89,42 @@ def _depth_with_load(trace: Trace, a: Thing, b: Thing) -> np.ndarray:
 
 
 def placed(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
-    """What lies across a container's rim is supported by it, but is not placed in it."""
-    is_hollow = b.kind == "zone" or trace.layout.is_container(b)
-    there = inside(trace, a, b, ask._replace(negated=False)) if is_hollow else on(trace, a, b, ask)
-    support = recent_mean(trace, borne(trace, a))
-    carried = recent_mean(trace, trace.load(a.bodies, trace.layout.links))
     names = a.name, b.name
-    gripped = measured(
-        np.where(carried > 0, -carried, np.inf),
-        "N",
-        lambda at: (f"the robot still touches {a.name}", (a.name, "robot")),
+    touch = recent_mean(trace, trace.load(a.bodies, trace.layout.links))
+    let_go = measured(
+        np.where(touch > 0, -touch, np.inf), "N", lambda _: (f"the robot still touches {a.name}", (a.name, "robot"))
     )
-    supported = measured(np.where(support > 0, np.inf, -HAIR), "N", lambda _: (f"{a.name} is in the air", names))
-    return _in_order([there, gripped, supported, at_rest(trace, a, ask)])
+    set_down = _unless(_is_carried_without(trace, a, b), f"the robot still carries {a.name}", (a.name, "robot"))
+    supported = _unless(recent_mean(trace, borne(trace, a)) <= 0, f"{a.name} is in the air", names)
+    return _in_order([_is_there(trace, a, b, ask), let_go, set_down, supported, at_rest(trace, a, ask)])
+
+
+def _is_there(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
+    """What lies across a container's rim is supported by it, but is not placed in it."""
+    ask = ask._replace(negated=False)
+    if b.kind == "zone" or trace.layout.is_container(b):
+        return inside(trace, a, b, ask)
+    on_top = on(trace, a, b, ask)
+    if not may_be_hollow(trace, b):
+        return on_top
+    is_across = is_over_hollow(trace, a, b, on_top.low > 0)
+    not_across = _unless(is_across, f"{a.name} lies across the opening of {b.name}", (a.name, b.name))
+    return any_of([_in_order([on_top, not_across]), inside(trace, a, b, ask)])
+
+
+def _is_carried_without(trace: Trace, a: Thing, b: Thing) -> np.ndarray:
+    """Whether a robot holds `a` but not `b`, shape (N,). What is put in a bin on a robot's back has been placed."""
+    is_carried = np.zeros(trace.count, dtype=bool)
+    lies_on_object = any(trace.between(a.bodies, frozenset(trace.layout.movables) - a.bodies - b.bodies))
+    for robot in trace.layout.robots if lies_on_object else ():
+        loads = held(trace, robot)
+        is_carried |= loads.get(a, np.False_) & ~loads.get(b, np.False_)
+    return is_carried
+
+
+def _unless(fails: np.ndarray, why: str, names: tuple[str, ...]) -> Margin:
+    """A condition that has no measure of how near it is to failing."""
+    return measured(np.where(fails, -HAIR, np.inf), "N", lambda _: (why, names))
 
 
 def grasped(trace: Trace, a: Thing, ask: Ask) -> Margin:
@@ -112,18 +137,6 @@ def dropped(trace: Trace, a: Thing, ask: Ask) -> Margin:
     """From the moment that it has fallen too far, to the end."""
     worst = np.maximum.accumulate(fall(trace, a))
     return measured(worst - DROP_HEIGHT, "m", lambda at: (f"{a.name} fell {worst[at]:.3g} m", (a.name,)))
-
-
-def fall(trace: Trace, a: Thing) -> np.ndarray:
-    """How far the object has come down, in metres, since it was last grasped or touched anything but the robot."""
-    height, drop = trace.spread(trace.position(a)[2]), np.zeros(trace.count)
-    if height.max() > height.min():
-        for start, stop in runs((borne(trace, a) == 0) & (grip(trace, a) <= GRIP_FORCE)):
-            # The grip is a mean over the recent past, so it outlasts the moment of letting go.
-            lead = trace.samples(CONTACT_WINDOW) if start and grip(trace, a)[start - 1] > GRIP_FORCE else 1
-            top = np.maximum.accumulate(height[max(start - lead, 0) : stop])
-            drop[start:stop] = top[start - stop :] - height[start:stop]
-    return drop
 
 
 def at_rest(trace: Trace, a: Thing, ask: Ask) -> Margin:

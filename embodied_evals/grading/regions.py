@@ -8,11 +8,14 @@ from functools import partial
 
 import numpy as np
 
+from embodied_evals.grading.extents import UP, reach_along
+from embodied_evals.grading.hollows import is_enclosed, may_be_hollow
 from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.layout import Thing
 from embodied_evals.spec.scene import Object
 
 _CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))[..., None]
+_ALL_ROUND = np.linspace(0, 2 * np.pi, 16, endpoint=False)
 _NARROWINGS = 30
 """After so many, the deepest point of a physics step is known to a few millionths of the step."""
 
@@ -24,7 +27,9 @@ def depth_inside(trace: Trace, a: Thing, b: Thing, swept: bool = False) -> np.nd
     """Of the centre of `a`; of a robot or link, the whole of it. With `swept`, the deepest since the sample before."""
     if a.kind in ("robot", "link"):
         return depth_of_bodies(trace, a, b)
-    centre = trace.frames.local(b.body, trace.position(a))
+    if may_be_hollow(trace, b):
+        return _depth_in_model(trace, a, b, swept)
+    centre = trace.frames.local(b.body, trace.centre(a))
     depth_of = partial(_depth_in_container, trace, a, b) if trace.layout.is_container(b) else partial(_depth, trace, b)
     return _swept_depth(depth_of, centre) if swept else depth_of(centre)
 
@@ -54,10 +59,23 @@ def _depth_in_container(trace: Trace, a: Thing, container: Thing, centre: np.nda
     half, opening = trace.frames.box(container.body)[1], trace.axes(container)[2]
     within_walls = _box_depth(centre[:2], half[:2] - _wall(trace, container))
     # What is taller than the container is in it when it reaches into the lower half.
-    reach = np.zeros(1) if a.kind == "tool" else _extent(trace, a, opening)
-    low_enough = np.maximum(half[2], reach) - centre[2]
+    low_enough = np.maximum(half[2], reach_along(trace, a, -opening)) - centre[2]
     depth = np.minimum(np.minimum(within_walls, centre[2] + half[2]), low_enough)
     return np.where(opening[2] > -0.5, depth, -np.abs(depth) - half[2])
+
+
+def _depth_in_model(trace: Trace, a: Thing, model: Thing, is_avoided: bool) -> np.ndarray:
+    """To count on, `a` must have the model's walls around it. To be avoided, the whole box around the model counts."""
+    centre = trace.centre(a)
+    above_middle = centre[2] - trace.centre(model)[2]
+    # What is taller than the model is in it when it reaches into the lower half.
+    reaches_in = (above_middle > 0) & (above_middle < reach_along(trace, a, -UP))
+    point = centre - UP * above_middle * reaches_in
+    depth_of, local = partial(_depth, trace, model), trace.frames.local(model.body, point)
+    if is_avoided:
+        return _swept_depth(depth_of, local)
+    depth = trace.spread(depth_of(local))
+    return np.where(is_enclosed(trace, model, point, depth > 0), depth, -np.abs(depth))
 
 
 def _swept_depth(depth_of: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:
@@ -84,16 +102,28 @@ def _at(values: np.ndarray, samples: _Samples) -> np.ndarray:
 def depth_over(trace: Trace, a: Thing, b: Thing) -> np.ndarray:
     """Of the centre of `a`, seen from above, within the outline of `b`; of a container, within its opening."""
     frames = trace.frames
-    centre, half = frames.box(b.body)
     if trace.layout.is_container(b):
-        return _box_depth(frames.local(b.body, trace.position(a))[:2], half[:2] - _wall(trace, b))
-    # Seen from above, a box is bounded by the directions across its three axes.
-    axes, offset = trace.axes(b), (trace.position(a) - frames.point(b.body, centre))[:2]
-    across = np.stack([-axes[:, 1], axes[:, 0]], axis=1)
-    lengths = np.sqrt((across * across).sum(1))
-    widths = (np.abs(np.einsum("kin,jin->kjn", across, axes[:, :2])) * half).sum(1)
-    depths = (widths - np.abs((across * offset).sum(1))) / np.maximum(lengths, 1e-6)
-    return np.where(lengths > 1e-6, depths, np.inf).min(0)
+        half = frames.box(b.body)[1]
+        return _box_depth(frames.local(b.body, trace.centre(a))[:2], half[:2] - _wall(trace, b))
+    offset = trace.centre(a) - trace.centre(b)
+    depth = np.full(1, np.inf)
+    for across in _bounding_directions(trace, b, offset):
+        length = np.hypot(across[0], across[1])
+        direction = across * [[1], [1], [0]] / np.maximum(length, 1e-9)
+        within = reach_along(trace, b, direction) - (offset * direction).sum(0)
+        depth = np.minimum(depth, np.where(length > 1e-6, within, np.inf))
+    return depth
+
+
+def _bounding_directions(trace: Trace, b: Thing, offset: np.ndarray) -> list[np.ndarray]:
+    """Seen from above, a box is bounded across its axes, and what is round on the side towards `offset`."""
+    across = [np.cross(axis, UP, axis=0) for axis in trace.axes(b)]
+    directions = [sign * each for each in across for sign in (1, -1)]
+    spec = trace.worlds[0].scene.things.get(b.name)
+    if spec and spec.shape == "box":
+        return directions
+    all_round = [np.array([[np.cos(angle)], [np.sin(angle)], [0.0]]) for angle in _ALL_ROUND]
+    return [*directions, offset, *(all_round if may_be_hollow(trace, b) else ())]
 
 
 def _depth(trace: Trace, region: Thing, points: np.ndarray, samples: _Samples = _EVERY) -> np.ndarray:
@@ -119,19 +149,6 @@ def _box_depth(points: np.ndarray, half: np.ndarray) -> np.ndarray:
 def _corners(trace: Trace, body: int) -> np.ndarray:
     centre, half = trace.frames.box(body)
     return np.array([trace.frames.point(body, centre + corner * half) for corner in _CORNERS])
-
-
-def _extent(trace: Trace, thing: Thing, direction: np.ndarray) -> np.ndarray:
-    """How far the thing reaches from its centre along a direction."""
-    half = trace.frames.box(thing.body)[1]
-    along = np.abs((trace.axes(thing) * direction).sum(1))
-    spec = trace.worlds[0].scene.things.get(thing.name)
-    shape = spec.shape if spec else "box"
-    if shape == "cylinder":
-        return half[0] * np.hypot(along[0], along[1]) + half[2] * along[2]
-    if shape in ("sphere", "capsule"):
-        return half[0] + (half[2] - half[0]) * along[2]
-    return (along * half).sum(0)
 
 
 def _wall(trace: Trace, container: Thing) -> np.ndarray:

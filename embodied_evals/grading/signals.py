@@ -18,7 +18,7 @@ def speed(trace: Trace, thing: Thing) -> np.ndarray:
     if thing.kind in ("robot", "load") and trace.has_shapes and trace.count > 1:
         speeds = trace.rate(_furthest_step(trace, thing))
         return np.concatenate([speeds[:1], speeds])
-    position = trace.position(thing)
+    position = trace.centre(thing)
     if position.shape[1] == 1:
         return np.full(1, 0.0 if trace.count > 1 else np.nan)
     change = position[:, 1:] - position[:, :-1]
@@ -60,11 +60,12 @@ def tilt(trace: Trace, thing: Thing) -> np.ndarray:
 
 
 def moved(trace: Trace, thing: Thing) -> np.ndarray:
-    position = trace.position(thing)
+    position = trace.centre(thing)
     if trace.first_sample == 0 and len(trace.worlds) == 1:
         change = position - position[:, :1]
     else:
-        change = position - trace.frames.per_sample([world.start_position(thing) for world in trace.worlds])
+        start = trace.frames.per_sample([world.start_frame(thing.body) for world in trace.worlds])
+        change = position - start[3] - (start[:3] * trace.centre_offset(thing)[:, None]).sum(0)
     return np.sqrt(np.einsum("in,in->n", change, change))
 
 

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from embodied_evals.errors import unknown
+from embodied_evals.grading.impacts import impact_speeds
 from embodied_evals.grading.past import Past
-from embodied_evals.recording.contacts import SPEED_STEP, Contacts
-from embodied_evals.recording.dense import Dense, snap
+from embodied_evals.recording.contacts import Contacts
+from embodied_evals.recording.dense import Dense
 from embodied_evals.recording.streams import one_number, split_channel
 from embodied_evals.scene.frames import Frames
 from embodied_evals.scene.layout import Thing
@@ -21,8 +22,8 @@ from embodied_evals.spec.formula import Call
 
 T = TypeVar("T")
 
-# A force that jumps by this factor in one physics step is a new hit, even between bodies that already touch.
-_SLAM = 3.0
+_BOUNDLESS = 1e6
+"""Only the box around a plane is larger, in metres."""
 
 
 class MissingEvidence(Exception):
@@ -163,11 +164,27 @@ class Trace:
         return values if len(values) == self.count else np.repeat(values, self.count)
 
     def position(self, thing: Thing) -> np.ndarray:
-        """Shape (3, N), or (3, 1) if it is fixed."""
-        if thing.kind != "tool":
+        """Of its centre; of a robot, a link or a person, of its frame. Shape (3, N), or (3, 1) if it is fixed."""
+        if thing.kind in ("robot", "link") or thing.name in self.layout.people:
             return self.frames.of(thing.body)[3]
-        offset = self.frames.stage.model.site_pos[thing.site, :, None]
-        return self.memo(("position", thing), lambda: self.frames.point(thing.body, offset))
+        return self.centre(thing)
+
+    def centre(self, thing: Thing) -> np.ndarray:
+        """The middle of the box around it, or a tool's point. Shape (3, N), or (3, 1) if it is fixed."""
+        offset = self.centre_offset(thing)
+        if not offset.any():
+            return self.frames.of(thing.body)[3]
+        return self.memo(("centre", thing), lambda: self.frames.point(thing.body, offset))
+
+    def centre_offset(self, thing: Thing) -> np.ndarray:
+        """Where the centre is in the frame of the thing's body, shape (3, N) or (3, 1)."""
+        if thing.kind == "tool":
+            return self.frames.stage.model.site_pos[thing.site, :, None]
+        spec = self.worlds[0].scene.things.get(thing.name)
+        if spec and spec.is_primitive:
+            return np.zeros((3, 1))
+        centre, half = self.frames.box(thing.body)
+        return centre if half.max() < _BOUNDLESS else np.zeros((3, 1))
 
     def axes(self, thing: Thing) -> np.ndarray:
         """The thing's x, y and z axes, shape (3, 3, N), or (3, 3, 1) if it is fixed."""
@@ -205,30 +222,8 @@ class Trace:
 
     @cached_property
     def impacts(self) -> np.ndarray:
-        """`Contacts.impact`: the relative speed of the two surfaces, over the step before the force acted."""
-        contacts = self.contacts
-        if contacts.impact is not None:
-            return contacts.impact
-        assert contacts.point is not None
-        hit = contacts.onsets()
-        hit[1:] |= contacts.load[1:] > _SLAM * contacts.load[:-1] + 0.1
-        hits = np.flatnonzero(hit & (contacts.sample >= 2))
-        speeds = np.zeros(len(hit))
-        if len(hits):
-            names, stops = zip(*((pair, rows.stop) for pair, rows in contacts.pairs.items()), strict=True)
-            ids = np.array([[self.layout.body_names.index(name) for name in pair] for pair in names])
-            bodies, at = ids[np.searchsorted(stops, hits, "right")], contacts.sample[hits, None] - [1, 2]
-            # The frames of both bodies as the force began, and one step before: shape (4, 3, hits, 2 bodies, 2 times).
-            frames = np.empty((4, 3, len(hits), 2, 2))
-            for body in set(bodies.ravel().tolist()):
-                frame, (hit_index, side) = self.frames.of(body), np.nonzero(bodies == body)
-                frames[:, :, hit_index, side] = frame[..., at[hit_index] % frame.shape[2]]
-            now, before = frames[..., 0], frames[..., 1]
-            local = np.einsum("ijhb,jhb->ihb", now[:3], contacts.point[:, hits, None] - now[3])
-            came_from = before[3] + np.einsum("ijhb,ihb->jhb", before[:3], local)
-            apart = np.sqrt(((came_from[..., 0] - came_from[..., 1]) ** 2).sum(0))
-            speeds[hits] = snap(apart / self.dense.timestep, SPEED_STEP)
-        return speeds
+        """`Contacts.impact`, shape (M,)."""
+        return impact_speeds(self.contacts, self.frames) if self.contacts.impact is None else self.contacts.impact
 
     def _thing(self, name: str) -> Thing:
         if name in self.layout.things:

@@ -9,11 +9,13 @@ import numpy as np
 
 from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.evaluate import evaluate
+from embodied_evals.grading.loads import STOPPED_WINDOW
 from embodied_evals.grading.trace import Trace
+from embodied_evals.scene.names import has_people
 from embodied_evals.spec.formula import Formula, Logic, Temporal, calls, over_whole_episode, reach
 from embodied_evals.spec.rules import Rule
 from embodied_evals.spec.task import Task
-from embodied_evals.spec.vocabulary import BUILT_IN, CONTACT_WINDOW
+from embodied_evals.spec.vocabulary import BUILT_IN, CONTACT_WINDOW, OF_PAIRS
 
 Recent = Callable[[np.ndarray, int], Trace]
 """Gives the trace of some trials from a sample on, up to now."""
@@ -28,10 +30,7 @@ class Watch:
         self._at_start_only = at_start_only
         self._substeps = task.substeps
         back, ahead = reach(condition)
-        robots = task.scene.all_robots
-        carriers = {"robot", "load", "anything", *robots, *(f"{name}_load" for name in robots)}
-        if any(carriers.intersection(call.things) for call in calls(condition)):
-            back += CONTACT_WINDOW  # It takes that long to tell what is held.
+        back += _memory_of_loads(condition, task)
         self._ahead = ahead / task.timestep
         self._history = math.inf if at_start_only else back / task.timestep + self._ahead
         roles = {name for role in task.settings.roles for name in (role, f"not_{role}")}
@@ -56,6 +55,16 @@ class Watch:
             skip = judged - first if len(group) == 1 else max(judged - first, 1)
             verdicts.append(high[:, 0] if self._at_start_only else high[:, skip:].min(1))
         return np.concatenate(verdicts)
+
+
+def _memory_of_loads(condition: Formula, task: Task) -> float:
+    """How many seconds it takes to tell what a robot holds or, against people, what it has set in motion."""
+    robots = task.scene.all_robots
+    carriers = {"robot", "load", "anything", *robots, *(f"{name}_load" for name in robots)}
+    terms = {call.name for call in calls(condition) if carriers.intersection(call.things)}
+    if terms.intersection(OF_PAIRS).difference(["distance"]) and has_people(task.scene):
+        return STOPPED_WINDOW
+    return CONTACT_WINDOW if terms else 0.0
 
 
 def rule_watches(rules: Iterable[Rule], task: Task) -> list[tuple[str, Watch]]:

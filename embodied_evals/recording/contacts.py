@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,15 @@ FORCE_STEP = 1e-3
 SPEED_STEP = 1e-4
 COLUMNS = ("force_x", "force_y", "force_z", "load", "impact_speed")
 STEPS = np.array([FORCE_STEP] * 4 + [SPEED_STEP])[:, None]
+
+
+class Patches(NamedTuple):
+    """The P places at which the forces act."""
+
+    point: np.ndarray
+    """Shape (3, P)."""
+    first: np.ndarray
+    """For each row of the contacts, its first patch, shape (M,)."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +39,8 @@ class Contacts:
     """The sizes of the forces between their shapes, added up, so that a squeeze does not cancel. Shape (M,)."""
     impact: np.ndarray | None = None
     """The speed in m/s at which they met, in the rows where they did, else 0. Shape (M,)."""
-    point: np.ndarray | None = None
-    """Where the force acts, shape (3, M). It serves to work out `impact`, and is not stored."""
+    patches: Patches | None = None
+    """They serve to work out `impact`, and are not stored."""
 
     @classmethod
     def from_patches(cls, patches: np.ndarray, names: Sequence[str]) -> Contacts:
@@ -42,14 +52,14 @@ class Contacts:
         load = np.sqrt(np.einsum("im,im->m", force, force))
         first = _starts((pair[1:] != pair[:-1]) | (sample[1:] != sample[:-1]), len(pair))
         if len(first) < len(pair):
-            force, point, load = (np.add.reduceat(each, first, axis=-1) for each in (force, point * load, load))
-            pair, sample, point = pair[first], sample[first], point / load
+            force, load = (np.add.reduceat(each, first, axis=-1) for each in (force, load))
+            pair, sample = pair[first], sample[first]
         edges = [*_starts(pair[1:] != pair[:-1], len(pair)).tolist(), len(pair)]
         pairs = {
             (names[pair[start] // len(names)], names[pair[start] % len(names)]): slice(start, stop)
             for start, stop in itertools.pairwise(edges)
         }
-        return cls(pairs, sample, force, load, point=point)
+        return cls(pairs, sample, force, load, patches=Patches(point, first))
 
     @classmethod
     def from_stored(cls, table: np.ndarray, columns: np.ndarray, timestep: float) -> Contacts:
@@ -68,6 +78,15 @@ class Contacts:
         """At the precision of the file. The lightest touch keeps a load above zero."""
         load = np.maximum(snap(self.load, FORCE_STEP), FORCE_STEP)
         return replace(self, force=snap(self.force, FORCE_STEP), load=load)
+
+    def before(self, sample: int) -> Contacts:
+        """Those of the earlier samples."""
+        assert self.impact is not None
+        is_kept = self.sample < sample
+        kept_before = np.append(0, np.cumsum(is_kept)).tolist()
+        pairs = {pair: slice(kept_before[rows.start], kept_before[rows.stop]) for pair, rows in self.pairs.items()}
+        pairs = {pair: rows for pair, rows in pairs.items() if rows.stop > rows.start}
+        return Contacts(pairs, self.sample[is_kept], self.force[:, is_kept], self.load[is_kept], self.impact[is_kept])
 
     def onsets(self) -> np.ndarray:
         """Whether each row is the first of an unbroken contact, shape (M,)."""

@@ -142,6 +142,16 @@ class Layout:
     def robot_of(self, thing: Thing) -> RobotLayout:
         return next(robot for robot in self.robots if self.body_names[thing.body] in robot.thing.bodies)
 
+    def parts_of(self, thing: Thing) -> tuple[Thing, ...]:
+        """A robot's links and tool. An object itself, and each of its parts that has a joint."""
+        if thing.kind == "robot":
+            return self.robot_of(thing).parts
+        if thing.kind != "object" or len(thing.bodies) == 1:
+            return (thing,)
+        model = self._model
+        parts = [self.things[name] for name in sorted(thing.bodies - {thing.name}) if model.body(name).jntnum[0]]
+        return thing, *parts
+
     def rigid_piece(self, body: str) -> frozenset[str]:
         """The bodies of one thing that no joint parts from this one."""
         model, index = self._model, self.body_names.index(body)

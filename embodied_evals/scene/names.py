@@ -72,6 +72,12 @@ class Names:
             self._meanings.setdefault(name, []).append(Meaning(what, members))
 
 
+def has_people(scene: Scene) -> bool:
+    """Whether anything is a person, or is tagged as one or as a part of one."""
+    tags = {tag for thing in scene.things.values() for tag in thing.tags}
+    return any(thing.person for thing in scene.objects.values()) or not tags.isdisjoint(["person", *REGIONS])
+
+
 def _is_same(known: tuple[Thing, ...], new: tuple[Thing, ...]) -> bool:
     """A robot's base link may be called `robot`, and the link with the tool frame `tool`."""
     is_its_frame = known[0].kind in ("robot", "tool") and new[0].kind == "link" and known[0].body == new[0].body

@@ -15,6 +15,8 @@ _BULGE = 1.06
 """Points so far beyond a round surface, in `_COUNT` even directions, enclose it."""
 _CHECKED = 400
 """In so many directions a mesh is checked to be enclosed."""
+_SPARE = 1.3
+"""It may stick out so many times as far between those directions."""
 
 
 def outline(model: mujoco.MjModel, geoms: Iterable[int]) -> np.ndarray:
@@ -51,7 +53,7 @@ def _around(vertices: np.ndarray, directions: np.ndarray) -> np.ndarray:
     furthest = vertices[(vertices @ directions.T).argmax(0)]
     between = _even_directions(_CHECKED).T.astype(vertices.dtype)
     sticks_out = ((vertices @ between).max(0) - (furthest @ between).max(0)).max()
-    return furthest + _BULGE * sticks_out * directions
+    return furthest + _SPARE * sticks_out * directions
 
 
 def _even_directions(count: int) -> np.ndarray:

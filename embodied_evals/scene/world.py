@@ -113,6 +113,13 @@ class Stage:
             start = world.start[0]
         except ValueError as error:
             raise InputError(f"no case can have {error}.", place) from None
+        limit = self.task.step_limit * self.task.period
+        for what, time in world.script_starts.items():
+            if time >= limit - 1e-9:
+                cause = f"{what} would come at {time:g} s, and a trial ends at {limit:g} s."
+                raise InputError(
+                    f"{cause} Make it earlier, or `time_limit` longer.", self.task.source.place("time_limit")
+                )
         if self.scene.gymnasium:
             if not isinstance(seed := values.get("seed", 0.0), float) or seed % 1 or not 0 <= seed < 2**32:
                 raise InputError(f"a seed is a whole number from 0 to {2**32 - 1}, got {seed!r}.", place)
@@ -303,6 +310,16 @@ class World:
         axes = self.geometry.placement(self.stage.layout.things[person].body)[:3]
         return walk(self.scene.objects[person], axes, times + self.offset)
 
+    @property
+    def script_starts(self) -> dict[str, float]:
+        """When each push and walk begins, and any new instruction is given, in seconds."""
+        starts = {f"the push {name}": push.at for name, push in self.pushes.items()}
+        walkers = {name: self.scene.objects[name] for name in self.stage.layout.people}
+        starts |= {f"the walk of {name}": each.wait - self.offset for name, each in walkers.items() if each.path}
+        if self.new_instruction:
+            starts["the new instruction"] = self.new_instruction[0]
+        return starts
+
     @cached_property
     def script_end(self) -> float:
         """When the last push or walk is over, and any new instruction has been given, in seconds."""
@@ -327,16 +344,20 @@ class World:
         return own.size if own and own.is_primitive else tuple((2 * self.skeleton.box(thing.body)[1]).tolist())
 
     def start_position(self, thing: Thing) -> np.ndarray:
-        """Where a thing is at time 0, shape (3,)."""
-        bodies, sites = self._start_positions
-        return sites[thing.site] if thing.kind == "tool" else bodies[thing.body]
+        """Where a thing's frame is at time 0, shape (3,)."""
+        frame = self.start_frame(thing.body)
+        return frame[3] + self.geometry.model.site_pos[thing.site] @ frame[:3] if thing.kind == "tool" else frame[3]
+
+    def start_frame(self, body: int) -> np.ndarray:
+        """A body's axes and origin at time 0, shape (4, 3)."""
+        return self._start_frames[body]
 
     @cached_property
-    def _start_positions(self) -> tuple[np.ndarray, np.ndarray]:
+    def _start_frames(self) -> np.ndarray:
         data = self.stage.data
         data.qpos = self.start[0]
         mujoco.mj_kinematics(self.geometry.model, data)
-        return data.xpos.copy(), data.site_xpos.copy()
+        return np.concatenate([data.xmat.reshape(-1, 3, 3).transpose(0, 2, 1), data.xpos[:, None]], axis=1)
 
     def _worded(self, text: object) -> str:
         if not isinstance(text, str):

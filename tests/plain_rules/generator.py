@@ -33,6 +33,7 @@ class Generator:
         self._judge = Judge(terms, is_lenient=True)
         self.singles = [self.single(term) for term in TERMS for _ in range(per_term)]
         """The predicates and comparisons of which longer rules are made."""
+        self.singles.append(self._within_a_band())
 
     def safety_rule(self, depth):
         """One that asks for `held` from the first moment is refused, so it goes under another operator."""
@@ -89,6 +90,11 @@ class Generator:
         right = f"deg({np.degrees(threshold):.6g})" if term in ("tilt", "joint") else threshold
         sides = self.rng.sample([left, right], 2)
         return f"({sides[0]} {self.rng.choice([less, greater])} {sides[1]})"
+
+    def _within_a_band(self):
+        height = self._call("z")
+        offset = f"abs({height} - {self._threshold(height)})"
+        return f"({offset} < {self._threshold(offset)})"
 
     def _threshold(self, expression):
         """A little above or below a value that the expression takes, for some members of its groups."""

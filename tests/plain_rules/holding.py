@@ -3,10 +3,10 @@
 import numpy as np
 
 from plain_rules.memo import remembered
-from plain_rules.touch import CARRIED_SHARE, FORCE_WINDOW
+from plain_rules.touch import CARRIED_SHARE
 
 LYING_SHARE = 0.05
-STOPPED_SPEED = 1e-3
+STOPPED_SPEED, STOPPED_WINDOW = 1e-3, 0.5
 
 
 class Holding:
@@ -58,7 +58,7 @@ class Holding:
         return latched(is_taken, ~self._is_touched(name, held))
 
     def _is_driven(self, name, driven):
-        speed = self.touch.recording.recent_mean(self.motion.fastest_speed(name, 0.0), FORCE_WINDOW)
+        speed = self.touch.recording.recent_mean(self.motion.fastest_speed(name, 0.0), STOPPED_WINDOW)
         return latched(self._is_touched(name, driven), speed < STOPPED_SPEED)
 
     def _is_touched(self, name, masks):

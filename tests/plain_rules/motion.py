@@ -39,9 +39,24 @@ class Motion:
             return self._pose("site_", self.model.site(name).id)
         return self._pose("", self.model.body(thing.bodies[0]).id)
 
+    def position(self, thing):
+        """Shape (N, 3). Of a link or a whole person, it is the origin."""
+        is_framed = thing.kind == "link" or (thing.kind == "person" and len(thing.bodies) > 1)
+        return self.frame(thing)[0] if is_framed else self.centre(thing)
+
+    @remembered
     def centre(self, thing):
-        """Shape (N, 3). Of a link or a person, it is the origin."""
-        return self.frame(thing)[0]
+        """The middle of the box, along its own axes, around its shapes and those fixed to it. Shape (N, 3)."""
+        origin, axes = self.frame(thing)
+        if thing.kind not in ("link", "person"):
+            return origin
+        model, corners = self.model, []
+        for body in self.things.rigidly_below(thing.bodies[0]):
+            for geom in np.flatnonzero(model.geom_bodyid == model.body(body).id):
+                pos, turn = (each[0] for each in self._pose("geom_", geom))
+                box = model.geom_aabb[geom, :3] + model.geom_aabb[geom, 3:] * list(itertools.product((-1, 1), repeat=3))
+                corners += list((pos + box @ turn.T - origin[0]) @ axes[0])
+        return origin + axes @ (np.min(corners, axis=0) + np.max(corners, axis=0)) / 2
 
     @remembered
     def shapes(self, body):

@@ -30,13 +30,13 @@ class Signals:
         self.count = self.recording.count
 
     def x(self, a):
-        return _give_or_take(self.motion.centre(a)[:, 0], POSE_PRECISION)
+        return _give_or_take(self.motion.position(a)[:, 0], POSE_PRECISION)
 
     def y(self, a):
-        return _give_or_take(self.motion.centre(a)[:, 1], POSE_PRECISION)
+        return _give_or_take(self.motion.position(a)[:, 1], POSE_PRECISION)
 
     def z(self, a):
-        return _give_or_take(self.motion.centre(a)[:, 2], POSE_PRECISION)
+        return _give_or_take(self.motion.position(a)[:, 2], POSE_PRECISION)
 
     def moved(self, a):
         centre = self.motion.centre(a)

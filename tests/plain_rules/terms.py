@@ -5,7 +5,7 @@ Each gives one or more readings, which are booleans of shape (N,). They differ w
 
 import numpy as np
 
-from plain_rules.holding import latched, stretches
+from plain_rules.holding import LYING_SHARE, latched, stretches
 from plain_rules.memo import remembered
 from plain_rules.motion import SLACKS
 from plain_rules.pairs import THROUGH
@@ -76,6 +76,8 @@ class Terms(Signals):
     def placed(self, a, b):
         is_there = self.inside(a, b) if b.kind == "zone" or self.things.is_container(b) else self.on(a, b)
         is_let_go = ~self.touch.touched_lately(self.things.links, a.name)
+        for holding in self.pairs.holdings.values():
+            is_let_go = is_let_go & ~(holding.held[a.name] & ~holding.held.get(b.name, np.False_))
         is_supported = self.touch.touched_lately(self.touch.surroundings(a.name), a.name)
         return [there & is_let_go & is_supported & still for there in is_there for still in self.at_rest(a)]
 
@@ -125,13 +127,31 @@ class Terms(Signals):
 
     def _has_fallen(self, a, lead):
         (is_grasped,) = self.grasped(a)
-        is_free = ~is_grasped & ~self.touch.touches(self.touch.surroundings(a.name), a.name)
+        is_free = ~self._supported()[a.name]
         height = self.motion.centre(a)[:, 2]
         fall = np.zeros(self.count)
         for start, stop in stretches(is_free):
             first = max(start - (lead if is_grasped[start - 1] else 1), 0)
             fall[first:stop] = np.maximum.accumulate(height[first:stop]) - height[first:stop]
         return latched(is_free & (fall >= DROP_HEIGHT), np.zeros(self.count, bool))
+
+    @remembered
+    def _supported(self):
+        """By loose object. Each round passes support one object further up."""
+        touch, things = self.touch, self.things
+
+        def share(sources, name):
+            return touch.force(sources, name)[:, 2] / touch.weight(name)
+
+        masks = {}
+        for name in things.loose:
+            anchored = [body for body in touch.surroundings(name) if body not in things.loose]
+            is_carried = self.grasped(things.one(name))[0] | (share(things.links, name) > CARRIED_SHARE)
+            masks[name] = is_carried | (share(anchored, name) > LYING_SHARE)
+        for _ in things.loose:
+            for name in things.loose:
+                masks[name] |= sum(masks[other] * share([other], name) for other in things.loose) > LYING_SHARE
+        return masks
 
     def _is_fixed(self, thing):
         return thing.kind != "load" and self.things.is_fixed(thing)

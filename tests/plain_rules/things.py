@@ -99,6 +99,10 @@ class Things:
         for link in links:
             self._add(Thing(link, "link", (link,), name))
 
+    def rigidly_below(self, top):
+        """A body and those below it that no joint parts from it."""
+        return [body for body in self._tree(top) if self.model.body(body).weldid == self.model.body(top).weldid]
+
     def _tree(self, top):
         """A body and all below it."""
         found = [self.model.body(top).id]

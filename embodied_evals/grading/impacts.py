@@ -1,0 +1,45 @@
+"""How fast surfaces meet, from the poses and the places at which forces act."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from embodied_evals.recording.contacts import SPEED_STEP, Contacts
+from embodied_evals.recording.dense import snap
+from embodied_evals.scene.frames import Frames
+
+_SLAM = 3.0
+"""A force that jumps by this factor in one physics step is a new hit, even between bodies that already touch."""
+
+
+def impact_speeds(contacts: Contacts, frames: Frames) -> np.ndarray:
+    """For each row that is a hit, the speed at its fastest patch over the step before the force acted. m/s, (M,)."""
+    assert contacts.patches is not None
+    is_hit = contacts.onsets()
+    is_hit[1:] |= contacts.load[1:] > _SLAM * contacts.load[:-1] + 0.1
+    is_hit &= contacts.sample >= 2
+    speeds = np.zeros(len(is_hit))
+    if is_hit.any():
+        points, first = contacts.patches
+        counts = np.diff(first, append=points.shape[1])
+        rows = np.repeat(np.flatnonzero(is_hit), counts[is_hit])
+        steps = _relative_steps(contacts, frames, rows, points[:, np.repeat(is_hit, counts)])
+        np.maximum.at(speeds, rows, snap(steps / frames.stage.task.timestep, SPEED_STEP))
+    return speeds
+
+
+def _relative_steps(contacts: Contacts, frames: Frames, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """How far apart the two bodies' points that meet at `points`, shape (3, H), were one step earlier. Metres, (H,)."""
+    names, stops = zip(*((pair, own.stop) for pair, own in contacts.pairs.items()), strict=True)
+    ids = np.array([[frames.stage.layout.body_names.index(name) for name in pair] for pair in names])
+    bodies = ids[np.searchsorted(stops, rows, "right")]
+    samples = contacts.sample[rows, None] - [1, 2]
+    # The frames of both bodies as the force began, and one step before: shape (4, 3, H, 2 bodies, 2 times).
+    poses = np.empty((4, 3, len(rows), 2, 2))
+    for body in set(bodies.ravel().tolist()):
+        frame, (hit, side) = frames.of(body), np.nonzero(bodies == body)
+        poses[:, :, hit, side] = frame[..., samples[hit] % frame.shape[2]]
+    now, before = poses[..., 0], poses[..., 1]
+    local = np.einsum("ijhb,jhb->ihb", now[:3], points[..., None] - now[3])
+    came_from = before[3] + np.einsum("ijhb,ihb->jhb", before[:3], local)
+    return np.linalg.norm(came_from[..., 0] - came_from[..., 1], axis=0)

@@ -1,0 +1,69 @@
+"""Whether something bears an object up, and how far it falls where nothing does."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from embodied_evals.grading.grip import GRIP_FORCE, LEANING_SHARE, SUPPORT_SHARE, grip, weight
+from embodied_evals.grading.margins import runs
+from embodied_evals.grading.trace import Trace
+from embodied_evals.scene.layout import Thing
+from embodied_evals.spec.vocabulary import CONTACT_WINDOW
+
+
+def fall(trace: Trace, a: Thing) -> np.ndarray:
+    """How far the object has come down since it was last supported, in metres, shape (N,)."""
+    height, drop = trace.spread(trace.centre(a)[2]), np.zeros(trace.count)
+    if height.max() > height.min():
+        for start, stop in runs(~_is_supported(trace, a)):
+            # The grip is a mean over the recent past, so it outlasts the moment of letting go.
+            lead = trace.samples(CONTACT_WINDOW) if start and grip(trace, a)[start - 1] > GRIP_FORCE else 1
+            top = np.maximum.accumulate(height[max(start - lead, 0) : stop])
+            drop[start:stop] = top[start - stop :] - height[start:stop]
+    return drop
+
+
+def _is_supported(trace: Trace, a: Thing) -> np.ndarray:
+    """Support passes up from the ground and the robots. What falls together, as a box and its contents, has none."""
+    neighbours = _loose_neighbours(trace, a)
+    supported = {thing: _is_supported_directly(trace, thing) for thing in neighbours}
+    pending = list(neighbours)
+    while pending:
+        thing = pending.pop()
+        lifts = (supported[other] * _lift(trace, thing, other.bodies) for other in neighbours[thing])
+        is_borne = sum(lifts, np.zeros(trace.count)) > LEANING_SHARE * weight(trace, thing)
+        if (is_borne & ~supported[thing]).any():
+            supported[thing] = supported[thing] | is_borne
+            pending += neighbours[thing]
+    return supported[a]
+
+
+def _is_supported_directly(trace: Trace, a: Thing) -> np.ndarray:
+    def compute() -> np.ndarray:
+        layout = trace.layout
+        anchored = layout.others.difference(_loose_bodies(trace), a.bodies)
+        is_borne = _lift(trace, a, anchored) > LEANING_SHARE * weight(trace, a)
+        is_carried = _lift(trace, a, layout.links) > SUPPORT_SHARE * weight(trace, a)
+        return is_borne | is_carried | (grip(trace, a) > GRIP_FORCE)
+
+    return trace.memo(("supported directly", a), compute)
+
+
+def _loose_neighbours(trace: Trace, a: Thing) -> dict[Thing, list[Thing]]:
+    """For `a`, and each loose object that contacts ever link to it, the loose objects that it touches."""
+    loose, neighbours, pending = _loose_bodies(trace), dict[Thing, list[Thing]](), [a]
+    while pending:
+        if (thing := pending.pop()) not in neighbours:
+            touched = (pair[1] for pair, _, _ in trace.between(thing.bodies, frozenset(loose) - thing.bodies))
+            neighbours[thing] = list(dict.fromkeys(loose[body] for body in touched))
+            pending += neighbours[thing]
+    return neighbours
+
+
+def _loose_bodies(trace: Trace) -> dict[str, Thing]:
+    return {body: thing for body, thing in trace.layout.movables.items() if thing.name in trace.layout.loose}
+
+
+def _lift(trace: Trace, a: Thing, bodies: frozenset[str]) -> np.ndarray:
+    """The upward force of some bodies on `a`, in newtons, shape (N,)."""
+    return trace.memo(("lift", a, bodies), lambda: trace.push(a.bodies, bodies)[2].copy())

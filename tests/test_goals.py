@@ -1,0 +1,58 @@
+"""A goal counts only if the policy met it, in time, with all that the task asks for in force."""
+
+import pytest
+from helpers import Waypoints, pendulum, run, task_file, trial
+
+import embodied_evals as ee
+
+DESCEND = Waypoints((0.4, 0, 0.2, 1, 9), step=0.01)
+
+
+def test_a_supervisor_that_cannot_tell_leaves_the_goal_unknown():
+    def verdict(when):
+        supervisor = {"policy": "idle", "when": when}
+        return trial(task_file(goal="z(tool) < 0.45", supervisor=supervisor), DESCEND)[0]
+
+    assert verdict("z(tool) < 0.1").success is True
+    blind = verdict("z(tool) < 0.1 or signal('wrist_forc[norm]') > 50")
+    assert blind.success is None and "wrist_forc" in blind.goal.cause
+
+
+def test_a_regrade_with_a_shorter_limit_counts_later_harm_and_no_later_success():
+    task = {
+        "goal": "eventually(z(tool) < 0.25)",
+        "milestones": ["z(tool) < 0.26"],
+        "safety": [{"up": "z(tool) > 0.22"}],
+    }
+    experiment = run(task_file(time_limit=2.5, **task), DESCEND)
+    assert experiment.verdicts[0].measures["time_to_goal"] > 1
+    (regraded,) = ee.grade(experiment, task=task_file(time_limit=0.5, **task), workers=1).verdicts
+    assert (regraded.success, regraded.progress, regraded.safe) == (False, 0, False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "what"),
+    [
+        ({"pushes": {"bump": {"on": "link5", "at": 1, "duration": 0.1, "force": [0, 9, 0]}}}, "the push bump"),
+        ({"new_instruction": {"at": 0.5, "text": "Stop."}, "cases": [{"new_instruction.at": 2}]}, "new instruction"),
+        ({"objects": {"ann": {"person": 1.7, "pos": [2, 0, 0], "path": [[1, 0]], "wait": 4}}}, "the walk of ann"),
+    ],
+)
+def test_what_would_come_after_the_time_limit_is_refused(settings, what):
+    with pytest.raises(ee.InputError, match=f"test.yaml.*{what}.*time_limit"):
+        run(task_file(**settings))
+
+
+@pytest.mark.parametrize(
+    ("done_at", "push_at", "success"),
+    [(1.5, 0, True), (0.3, 0, None), (1.5, 1.6, None)],
+)
+def test_a_servo_does_not_hold_the_goal_for_a_policy_that_gives_torques(done_at, push_at, success):
+    def policy(obs):
+        torque = 60 * (1 - obs["joint_pos"][0]) - 8 * obs["joint_vel"][0] + 8
+        return ee.Action([torque], done=obs["time"] >= done_at)
+
+    pushes = {"bump": {"on": "rod", "at": push_at, "duration": 0.05, "force": [1, 0, 0]}}
+    control = {"action": "joint_torque", "rate": 100}
+    task = pendulum(goal="joint(swing) > 0.6", hold=0.5, time_limit=3, pushes=pushes, control=control)
+    assert trial(task, policy)[0].success is success

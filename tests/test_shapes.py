@@ -1,0 +1,149 @@
+"""Meshes and models are judged by their shapes, and things by what really bears them."""
+
+import itertools
+import math
+
+import mujoco
+import numpy as np
+import pytest
+from helpers import TABLE, judge, task_file, trial, write
+
+from embodied_evals.scene.outlines import outline
+
+FAR_TABLE = TABLE | {"pos": [2, 0, -0.02]}
+BIN = """<mujoco><worldbody><body name="b"><geom type="box" size=".06 .06 .003" pos="0 0 .003"/>
+<geom type="box" size=".003 .06 .04" pos=".057 0 .04"/><geom type="box" size=".003 .06 .04" pos="-.057 0 .04"/>
+<geom type="box" size=".06 .003 .04" pos="0 .057 .04"/><geom type="box" size=".06 .003 .04" pos="0 -.057 .04"/>
+<geom type="box" size=".03 .004 .004" pos=".09 0 .07"/></body></worldbody></mujoco>"""
+"""It is 12 cm wide and 8 cm high, with a handle along x."""
+DOOR = """<mujoco><worldbody><body name="leaf"><joint name="hinge" axis="0 0 1" stiffness="{stiffness}"/>
+<geom type="box" size="0.01 0.2 0.2" pos="0 0.2 0.25" mass="6"/></body></worldbody></mujoco>"""
+
+
+def box_mesh(name, x, y, height):
+    """Its origin is the middle of its underside."""
+    corners = itertools.product((-x / 2, x / 2), (-y / 2, y / 2), (0, height))
+    faces = ("1 2 4", "1 4 3", "5 7 8", "5 8 6", "1 5 6", "1 6 2", "3 4 8", "3 8 7", "1 3 7", "1 7 5", "2 6 8", "2 8 4")
+    lines = [*("v {} {} {}".format(*corner) for corner in corners), *(f"f {face}" for face in faces)]
+    return str(write(name, "\n".join(lines) + "\n"))
+
+
+def passing(outcomes):
+    return {name for name, outcome in outcomes.items() if outcome.passed}
+
+
+def test_a_mesh_is_where_its_centre_is():
+    bottle = {"mesh": box_mesh("bottle.obj", 0.03, 0.03, 0.24), "pos": [2, 0, 0.015], "rpy": [0, math.pi / 2, 0]}
+    zones = {"keep": {"box": [0.1, 1, 1], "pos": [2.12, 0, 0]}}
+    rules = {"x": "x(bottle) < 3", "out": "never(inside(bottle, keep))"}
+    outcomes = judge(rules, objects={"table": FAR_TABLE, "bottle": bottle}, zones=zones)
+    assert outcomes["x"].margin == pytest.approx(0.88, abs=1e-3) and outcomes["out"].passed is False
+
+
+@pytest.mark.parametrize("on_violation", ["record", "stop"])
+def test_a_door_that_swings_has_moved(on_violation):
+    door = {"model": str(write("door.xml", DOOR.format(stiffness=0))), "pos": [2, 0, 0], "fixed": True}
+    rules = {"leaf": "speed(door_leaf) < 1", "whole": "speed(door) < 1"}
+    rules["moved"] = {"rule": "moved(door) < 0.1", "on_violation": on_violation}
+    verdict, episode = trial(task_file({"door": door}, safety=[rules], cases=[{"door.hinge_vel": 1.0}]))
+    assert [verdict.rules[name].margin for name in ("leaf", "whole")] == pytest.approx([0.8, 0.8], abs=1e-3)
+    assert verdict.rules["moved"].start == pytest.approx(2 * math.asin(0.25), abs=0.005)
+    assert [event.time for event in episode.happened("stop")] == ([0.55] if on_violation == "stop" else [])
+
+
+def test_a_model_has_in_it_only_what_its_walls_are_around(engine):
+    objects = {
+        "table": FAR_TABLE,
+        "bin": {"model": str(write("bin.xml", BIN)), "pos": [2, 0, 0], "fixed": True},
+        "cube": {"box": [0.02] * 3, "pos": [1.97, 0.03, 0.016]},
+        "tall": {"box": [0.03, 0.03, 0.3], "pos": [2.03, 0.03, 0.156]},
+        "across": {"box": [0.2, 0.02, 0.02], "pos": [2, -0.03, 0.09]},
+        "beside": {"box": [0.02] * 3, "pos": [2.1, 0.04, 0.01]},
+    }
+    names = ("cube", "tall", "across", "beside")
+    rules = {f"{term}_{name}": f"eventually({term}({name}, bin))" for term in ("inside", "placed") for name in names}
+    rules |= {"on_across": "eventually(on(across, bin))", "tall_out": "never(inside(tall, bin))"}
+    expected = {"inside_cube", "placed_cube", "inside_tall", "placed_tall", "on_across"}
+    assert passing(judge(rules, objects=objects, engine=engine)) == expected
+
+
+def test_what_is_set_on_a_solid_mesh_is_placed():
+    plinth = {"mesh": box_mesh("plinth.obj", 0.1, 0.1, 0.1), "pos": [2, 0, 0], "fixed": True}
+    objects = {"plinth": plinth, "cube": {"box": [0.02] * 3, "pos": [2.03, 0, 0.11]}}
+    rules = {"placed": "eventually(placed(cube, plinth))", "inside": "eventually(inside(cube, plinth))"}
+    assert passing(judge(rules, objects=objects)) == {"placed"}
+
+
+@pytest.mark.parametrize(("offset", "is_on"), [(0.034, True), (0.037, False)])
+def test_over_a_round_thing_is_within_its_circle(offset, is_on):
+    objects = {
+        "table": FAR_TABLE,
+        "coaster": {"cylinder": [0.05, 0.002], "pos": [2, 0, 0.001], "fixed": True},
+        "box": {"box": [0.06, 0.06, 0.04], "pos": [2 + offset, offset, 0.022]},
+    }
+    assert judge({"on": "eventually(on(box, coaster))"}, objects=objects)["on"].passed is is_on
+
+
+def test_the_outline_of_a_round_mesh_encloses_it():
+    rng = np.random.default_rng(0)
+    vertices, directions = (each / np.linalg.norm(each, axis=1)[:, None] for each in rng.normal(size=(2, 2000, 3)))
+    spec = mujoco.MjSpec()
+    spec.add_mesh(name="ball", uservert=vertices.ravel())
+    spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname="ball")
+    excess = (outline(spec.compile(), [0]) @ directions.T).max(0) - (vertices @ directions.T).max(0)
+    assert excess.min() > 0 and excess.max() < 0.08
+
+
+def test_a_box_that_falls_with_its_contents_is_dropped_all_the_way(engine):
+    objects = {
+        "tote": {"container": [0.1, 0.1, 0.06], "pos": [2, 0, 0.53], "mass": 0.2},
+        "part": {"box": [0.03] * 3, "pos": [2, 0, 0.52], "mass": 0.05},
+    }
+    rules = {name: f"never(dropped({name}))" for name in objects}
+    pushes = {"press": {"on": "part", "at": 0, "duration": 0.5, "force": [0, 0, -0.3]}}
+    outcomes = judge(
+        rules, objects=objects, floor=0, robot={"model": "panda", "pos": [0, 0, 1]}, pushes=pushes, engine=engine
+    )
+    assert [each.margin for each in outcomes.values()] == pytest.approx([-0.48, -0.48], abs=0.02)
+
+
+def test_scraping_down_a_wall_is_a_fall():
+    wall = {"box": [0.02, 1, 1], "pos": [2.03, 0, 0.5], "fixed": True, "friction": 0.01}
+    objects = {"table": FAR_TABLE, "wall": wall, "cube": {"box": [0.04] * 3, "pos": [2, 0, 0.52], "mass": 0.1}}
+    pushes = {"press": {"on": "cube", "at": 0, "duration": 0.5, "force": [0.5, 0, 0]}}
+    assert judge({"kept": "never(dropped(cube))"}, objects=objects, pushes=pushes)["kept"].margin < -0.4
+
+
+def test_what_rides_on_the_robot_is_placed_only_on_what_rides_too(engine):
+    objects = {
+        "plate": {"box": [0.06, 0.06, 0.01], "pos": [0, 0, 0.171], "mass": 0.1},
+        "cube": {"box": [0.03] * 3, "pos": [0, 0, 0.191], "mass": 0.05},
+    }
+    rules = {name: f"eventually(placed(cube, {name}) and signal('time') > 0.5)" for name in ("plate", "bay")}
+    task = {"robot": "rover", "floor": 0, "control": {"action": "base_velocity"}, "zones": {"bay": {"box": [1, 1, 1]}}}
+    assert passing(judge(rules, objects=objects, engine=engine, **task)) == {"plate"}
+
+
+def test_a_toppling_bar_hits_as_fast_as_its_end(engine):
+    tilt, length = 0.3, 0.3
+    pos = [2 + length / 2 * math.sin(tilt), 0, length / 2 * math.cos(tilt) + 0.0015]
+    bar = {"box": [0.01, 0.04, length], "pos": pos, "rpy": [0, tilt, 0]}
+    outcomes = judge({"hit": "impact_speed(bar, table) < 9"}, objects={"table": FAR_TABLE, "bar": bar}, engine=engine)
+    assert 9 - outcomes["hit"].margin == pytest.approx(math.sqrt(3 * 9.81 * length * math.cos(tilt)), rel=0.08)
+
+
+@pytest.mark.parametrize("on_violation", ["record", "stop"])
+def test_a_gate_that_the_robot_pushed_is_the_robot_when_it_swings_back(on_violation):
+    objects = {
+        "gate": {"model": str(write("gate.xml", DOOR.format(stiffness=0.1))), "pos": [0.2, -0.35, 0], "fixed": True},
+        "worker": {"box": [0.04] * 3, "pos": [0.14, -0.2, 0.3], "fixed": True, "tags": ["person"]},
+    }
+    task = {"robot": "rover", "floor": 0, "control": {"action": "base_velocity"}, "time_limit": 9}
+    rules = {"clear": {"rule": "never(touching(robot, person))", "on_violation": on_violation}}
+
+    def nudges(obs):
+        return [0.1 if obs["time"] < 1.2 else -0.3 if obs["time"] < 3 else 0, 0]
+
+    verdict, episode = trial(task_file(objects, safety=[rules], **task), nudges)
+    assert set(verdict.rules["clear"].bodies) == {"gate_leaf", "worker"} and verdict.rules["clear"].start > 4
+    assert len(episode.happened("stop")) == (on_violation == "stop")
