@@ -73,7 +73,7 @@ def grade_episode(episode: Episode, trace: Trace) -> Verdict:
     success = outcome.passed
     if end in _FAILED:
         success = False
-    if invalid or end == End.HARNESS_ERROR:
+    if invalid or (end == End.HARNESS_ERROR and success):
         success = None
     progress = None
     if success:

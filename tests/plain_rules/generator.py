@@ -203,7 +203,9 @@ class Generator:
         """Whether a condition has a group for `any` and `all`, and none on both sides of a term, which they refuse."""
         slots = self._slots(text)
         is_twice = any(slot.is_second and slot.name not in ("robot", "links") for slot in slots)
-        return not is_twice and any(len(slot.members) > 1 for slot in slots)
+        marks = {(slot.name, slot.choice) for slot in slots}
+        is_marked_both_ways = any((name, "all") in marks for name, choice in marks if choice == "any")
+        return not is_twice and not is_marked_both_ways and any(len(slot.members) > 1 for slot in slots)
 
     def _slots(self, text):
         return [slot for call in terms_in(parse(text)) for slot in slots_of(call, self.things)]

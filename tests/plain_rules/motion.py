@@ -118,6 +118,10 @@ class Motion:
                 closest[sample] = between if between < min(before, after) else after
         return closest
 
+    def half_thickness(self, body):
+        """Of its thinnest shape, in metres."""
+        return min(self.model.geom_aabb[shape.geom, 3:].min() for shape in self.shapes(body))
+
     def steps_apart(self, one, other):
         """At most how much the distance between two bodies changes in each physics step. Metres, shape (N,)."""
         return (self.fastest_speed(one, 0.0) + self.fastest_speed(other, 0.0)) * self.recording.timestep

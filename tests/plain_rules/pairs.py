@@ -9,6 +9,7 @@ from plain_rules.touch import FORCE_WINDOW
 
 THROUGH = 1e-3
 """Solids that overlap by more than this without a force, in metres, have passed into each other."""
+NEARLY = 0.8
 
 
 class Pairs:
@@ -36,13 +37,15 @@ class Pairs:
 
     @remembered
     def crossed(self, one, other):
-        """Whether two bodies went through each other in the last physics step, with no contact at about that time."""
+        """Whether two bodies went through each other in the last physics step, unfelt or all but through."""
         is_fast = self.motion.steps_apart(one, other) > LONG_STEP
         if not is_fast.any():
             return is_fast
         about_now = np.ones(2 * self.touch.recording.samples_in(FORCE_WINDOW) + 1)
         is_unfelt = np.convolve(self.touch.load(one, other) > 0, about_now, "same") == 0
-        return is_fast & is_unfelt & (self.motion.closest_in_step(one, other) < -THROUGH)
+        depth = -self.motion.closest_in_step(one, other)
+        to_middles = sum(self.motion.half_thickness(body) for body in (one, other))
+        return is_fast & (depth > np.where(is_unfelt, THROUGH, NEARLY * to_middles))
 
     @remembered
     def _pairs(self, a, b, wanted, is_part):

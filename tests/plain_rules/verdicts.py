@@ -105,5 +105,7 @@ def _wanted_near(node, is_avoided):
 
 
 def _pairs_of(a, b, things):
+    if name_of(b) == "anything":
+        return []
     sides = [[body for thing in things.groups[name_of(side)] for body in thing.bodies] for side in (a, b)]
     return itertools.product(*sides)
