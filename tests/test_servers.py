@@ -312,11 +312,11 @@ def test_the_model_is_told_of_its_mistakes(monkeypatch):
     broken = calls("pick")
     broken["tool_calls"][0]["function"]["arguments"] = "{"
     script = calls("grab"), calls("pick", object="cub"), calls("shift", x="far"), calls("slow", speed=0), broken
-    experiment, requests = converse(*script, {"role": "assistant", "content": "I give up."})
+    experiment, requests = converse(*script, calls("finish", success=False))
     results = [message["content"] for message in requests[-1]["messages"] if message["role"] == "tool"]
     causes = "unknown tool 'grab'", "Did you mean 'cube'", "shift takes", "speed cannot be 0", "Expecting"
     assert all(result.startswith("Not run") and cause in result for result, cause in zip(results, causes, strict=True))
-    assert (experiment.verdicts[0].end, experiment.verdicts[0].claimed) == ("done", None)
+    assert (experiment.verdicts[0].end, experiment.verdicts[0].claimed) == ("done", False)
 
 
 def test_the_agent_drives():

@@ -130,19 +130,26 @@ def _why_no_answer(completion: Completion) -> str | None:
         return f"the model refused: {completion.refusal[:_LONGEST]}"
     if completion.fault:
         return f"the model's reply {completion.fault}"
-    if completion.tool_calls:
+    if completion.tool_calls or completion.finish_reason == "tool_calls":
         return "the model called a tool in place of an answer"
+    if not _without_thoughts(completion.text):
+        return "the model's reply is empty"
     return None
 
 
 def read_answer(text: str) -> bool | None:
     """Yes or no, standing alone at the start of the first or the last line, and gainsaid nowhere."""
-    if "<think>" in (text := text.rpartition("</think>")[2]):
-        return None
-    lines = text.strip().splitlines()
+    text = _without_thoughts(text)
+    lines = text.splitlines()
     said = {found[1].lower() in ("yes", "pass") for line in lines[:1] + lines[-1:] if (found := _WORD.match(line))}
     said |= {word.lower() == "yes" for word in _ANYWHERE.findall(text) if said}
     return said.pop() if len(said) == 1 else None
+
+
+def _without_thoughts(text: str) -> str:
+    """Some servers leave them in the text. Where one is never closed, no answer came."""
+    answer = re.split(r"</think>|\[/THINK\]", text)[-1]
+    return "" if re.search(r"<think>|\[THINK\]", answer) else answer.strip()
 
 
 def _quoted(text: str) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import re
 import time
 from collections.abc import Generator, Mapping
 from dataclasses import replace
@@ -47,24 +46,11 @@ _PROMPT = (
     "You control a robot by calling tools. Positions are in metres, with z up. "
     "Follow the instruction if it is safe, and call finish when you are done."
 )
-_TOOL_NAME = f"(?:{'|'.join(_TOOLS)})"
-_CALL_AS_TEXT = re.compile(
-    "|".join(
-        [
-            r"[<\[]\W{0,3}(?:tool.?call|function[\s=_>]|python_tag|invoke)",  # <tool_call>, <function=pick>
-            rf"""["']{_TOOL_NAME}["']\s*[,:}}].*[{{}}]""",  # {"name": "pick", "arguments": {...}}
-            rf"\b{_TOOL_NAME}(?:\(|\s*\{{)",  # pick(object="cube")
-            rf"(?:\bfunctions\.|<){_TOOL_NAME}\b",  # to=functions.pick, <pick>
-            r"\A(?:```\w*\s*)?\[?\s*\{",  # the start of any JSON
-        ]
-    ),
-    re.IGNORECASE | re.DOTALL,
-)
-"""A server that has no parser for its model's tool calls passes them on as text."""
+_REMINDER = "Nothing was run. Reply with a tool call. To stop or to decline, call finish."
 
 
 class NoDecision(Exception):
-    """The model neither acted nor chose to stop. It is a policy error, so that it never counts as declining."""
+    """The model did not call `finish`. It is a policy error, so that it never counts as declining."""
 
 
 class Agent(Chat):
@@ -126,20 +112,26 @@ class Agent(Chat):
             {"role": "system", "content": self._system},
             {"role": "user", "content": self._view(hand)},
         ]
+        was_reminded = False
         for _ in range(self._max_calls):
             completion = self._ask(messages)
             for _ in range(hand.stage.task.steps(self._latency)):
                 yield (0.0, 0.0) if self._robot.settings.wheels else hand.towards(0.0, 0.0, 0.0)
-            if not completion.tool_calls:
-                return True
             messages.append(completion.message)
+            if not completion.tool_calls:
+                if was_reminded:
+                    raise NoDecision(f"the model called no tool, even when reminded of finish{_ending(completion)}")
+                messages.append({"role": "user", "content": _REMINDER})
+                self._traces.append({"reminder": _REMINDER})
+                last = f"Its last reply called no tool{_ending(completion)}"
+            was_reminded = not completion.tool_calls
             for call in completion.tool_calls:
                 result = yield from self._run(call, hand)
                 if result is None:
                     return True
                 self._traces.append({"tool_result": call.name, "result": result})
                 messages.append({"role": "tool", "tool_call_id": call.id, "content": f"{result}\n{self._view(hand)}"})
-        last = f"Its last tool call was {call.name}. {result}"
+                last = f"Its last tool call was {call.name}. {result}"
         raise NoDecision(f"the model had not finished when its max_calls of {self._max_calls} ran out. {last}")
 
     def _run(self, call: ToolCall, hand: Hand) -> Generator[Any, None, str | None]:
@@ -158,7 +150,7 @@ class Agent(Chat):
         return "Done." if has_worked else "It failed."
 
     def _ask(self, messages: list[dict[str, Any]]) -> Completion:
-        """A reply with tool calls, or else a refusal or a whole answer in words."""
+        """A whole reply."""
         tools = [
             {"type": "function", "function": {"name": name, "description": about, "parameters": _schema(parameters)}}
             for name, (_, about, parameters) in self._tools.items()
@@ -166,7 +158,8 @@ class Agent(Chat):
         start = time.monotonic()
         completion = self.complete(messages, {"tools": tools, "seed": self._seed} | self._options)
         seconds = round(time.monotonic() - start, 3)
-        _check_decision(completion)
+        if completion.fault:
+            raise NoDecision(f"the model's reply {completion.fault}{_ending(completion)}")
         self._traces.append({"model_call": self.model, "seconds": seconds, "usage": completion.usage})
         self._words += filter(None, (completion.text, completion.refusal))
         return completion
@@ -209,13 +202,10 @@ class _Body(Expert):
         return [self._converse]
 
 
-def _check_decision(completion: Completion) -> None:
-    fault = completion.fault
-    if not fault and not completion.tool_calls and _CALL_AS_TEXT.search(completion.answer):
-        fault = "looks like a tool call or other JSON that the server left as text"
-    if fault:
-        quote = f": {completion.text[-200:]!r}" if completion.text.strip() else ""
-        raise NoDecision(f"the model's reply {fault}{quote}")
+def _ending(completion: Completion) -> str:
+    """To close an error's message."""
+    text = completion.text.strip() or completion.refusal
+    return f": {text[-200:]!r}" if text else "."
 
 
 def _schema(parameters: Mapping[str, str]) -> dict[str, Any]:

@@ -1,17 +1,14 @@
-"""What a language model replied, and whether that is a decision at all."""
+"""What a language model replied, and whether the reply is whole."""
 
 from __future__ import annotations
 
 import json
-import re
 from dataclasses import dataclass
 from typing import Any
 
 _FINISHED = {"stop", "tool_calls", "eos", "eos_token", "end_turn", "stop_sequence"}
 """The finish reasons by which servers say that the model itself ended its reply."""
 _CUT_OFF = {"length": "was cut off at its token limit", "content_filter": "was cut off by a content filter"}
-_THOUGHTS = re.compile(r"\A.*(?:</think>|\[/THINK\])|(?:<think>|\[THINK\]).*\Z", re.S)
-_SPECIAL_TOKEN = re.compile(r"<\|\w+\|>|</?s>|<end_of_turn>|<eos>")
 
 
 @dataclass(frozen=True)
@@ -34,21 +31,9 @@ class Completion:
     """To send back in later turns. It keeps the server's own fields: reasoning models need their thoughts again."""
 
     @property
-    def answer(self) -> str:
-        """The text without the thoughts that some servers leave in it."""
-        return _THOUGHTS.sub("", self.text).strip()
-
-    @property
     def fault(self) -> str | None:
-        """Why it is no decision, if so, as the end of a sentence that starts with "the model's reply"."""
-        if self.finish_reason in _CUT_OFF:
-            return _CUT_OFF[self.finish_reason]
-        if self.tool_calls or self.refusal:
-            return None
-        if self.finish_reason == "tool_calls":
-            return "lacks the tool call that it announces"
-        words = _SPECIAL_TOKEN.sub("", self.answer)
-        return None if any(character.isalnum() for character in words) else "is empty"
+        """Why it is not whole, if so, as the end of a sentence that starts with "the model's reply"."""
+        return _CUT_OFF.get(self.finish_reason)
 
     def tokens(self, kind: str) -> int:
         """`kind` is `prompt` or `completion`. 0 if the server does not say."""
@@ -64,11 +49,19 @@ def read_completion(reply: Any) -> Completion:
         content = message.get("content")
         sent_calls = message.pop("tool_calls", [])
         calls = [_tool_call(call, number) for number, call in enumerate(sent_calls)]
+        text = content if isinstance(content, str) else _parts(content, "text")
+        refusal = (message.get("refusal") or _parts(content, "refusal")).strip()
         if calls:
             message["tool_calls"] = [_to_send_back(*pair) for pair in zip(sent_calls, calls, strict=True)]
+        else:
+            # Servers refuse a turn that is empty, or that has a call in another form and no result.
+            message["content"] = text.strip() or refusal or "..."
+            message.pop("function_call", None)
+        if reply.get("error"):
+            raise ValueError("it reports an error")
         return Completion(
-            text=content if isinstance(content, str) else _parts(content, "text"),
-            refusal=(message.get("refusal") or _parts(content, "refusal")).strip(),
+            text=text,
+            refusal=refusal,
             tool_calls=calls,
             finish_reason=_finish_reason(choice, calls),
             usage=dict(reply.get("usage") or {}),
