@@ -22,6 +22,10 @@ def compare(text, **options):
         "\ufeffBench trials, March\n\n" + CLEAN.upper().replace("\n", "\r\n\r\n"),
         CLEAN.replace(",1", ", Pass ").replace(",0", ",FAIL").replace(",", "\t"),
         CLEAN.replace(",1", ",100%") + "Total,5,13\n,,\n",
+        CLEAN + "Mean,0.33,0.87\nPass rate,33%,86.7%\nSum,5/15,13/15\nTotal,,13\n",
+        CLEAN.replace("s9,", "Subtotal,0,9\n# after lunch\nscene,old,new\ns9,") + "-----\nSubtotal,5,4\n",
+        CLEAN.replace("new\n", "new\n---,:--,--:\n").replace(",", " | "),
+        CLEAN.replace("new\n", "new,note\n").replace("s3,0,1", 's3,0,1,"slow, shaky,\nand late, too"'),
     ],
 )
 def test_a_table_as_people_save_it(text):
@@ -41,9 +45,25 @@ def test_a_case_named_like_a_total_is_still_a_case():
     assert compare(CLEAN + "average cup,1,0\n").contrasts[0].regressed == 2
 
 
-def test_an_empty_cell_is_unknown_and_no_pass():
-    result = compare(CLEAN + "late,0,\n")
-    assert (result.verdict, result.exit_status) == ("better", 3)
+@pytest.mark.parametrize("rows", ["average,1,0\n", "average,pass,fail\n" * 2, "average,0.5,0.1\naverage,0.3,0.2\n"])
+def test_a_row_named_as_a_total_that_sums_up_nothing_is_a_trial(rows):
+    assert compare(CLEAN + rows).contrasts[0].regressed == 1 + rows.count("\n")
+
+
+@pytest.mark.parametrize("unpaired", [False, True])
+@pytest.mark.parametrize("row", ["late,,\n", "late\n", ",-,-\n", "#N/A\n", "average,,\n", "late,,0\nlater,0,1\n"])
+def test_a_row_without_an_outcome_is_unknown_and_no_pass(row, unpaired):
+    result = compare(CLEAN + row, unpaired=unpaired)
+    assert result.exit_status == 3 and "from line 17" in result.gate.open_questions[0]
+
+
+@pytest.mark.parametrize("row", ["x,n_ew,0\n", "x,-,0\n", "x,0,new\n"])
+def test_only_a_whole_trial_of_another_policy_is_left_out_of_a_long_table(row):
+    options = {"long": ["policy", "result"], "case": "scene"}
+    harmless = "x,newer,0\nTotal,old,5\nTotal,new,13\n"
+    assert compare(LONG + harmless, **options).contrasts == compare(CLEAN).contrasts
+    with pytest.raises(ee.InputError, match=r"t\.csv:32"):
+        compare(LONG + row, **options)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +75,13 @@ def test_an_empty_cell_is_unknown_and_no_pass():
         (CLEAN.replace("new", "newer"), "unknown column 'new'"),
         ("old,new,old\n1,1,1\n", "two columns"),
         ("old,new\n", "no outcome for 'old'"),
+        (CLEAN + "x;1;0\n", "t.csv:17.*Separate them by ','"),
+        (CLEAN + "Total,5,14\n", "t.csv:17.*not the sum or the mean"),
+        (CLEAN + "Mean,0.3,0.7\n", "t.csv:17.*not the sum or the mean"),
+        ("x,1,0\n" + CLEAN, "t.csv:1:.*above the header"),
+        ('old,new,note\n1,1,"wobbly\n1,0,\n', "t.csv:2:.*a quote"),
+        ('old,new,note\n1,1,"\n1,0,"\n', "t.csv:2:.*a quote"),
+        ('note,old,new\n",1,0\n",1,1\n', "t.csv:2:.*a quote"),
     ],
 )
 def test_an_unclear_table_is_refused(text, words):
@@ -90,6 +117,7 @@ def test_partial_credit_does_not_pay_for_fewer_passes(unpaired):
     assert (result.decision.why, result.exit_status) == ("worse in the pass rate overall", 1)
 
 
-def test_two_policies_that_never_pass_get_no_answer():
-    result = compare("old,new\n" + "0,0\n" * 100)
+@pytest.mark.parametrize("row", ["0,0\n", "0.2,0.2\n"])
+def test_two_policies_that_never_pass_get_no_answer(row):
+    result = compare("old,new\n" + row * 100)
     assert (result.verdict, result.exit_status) == ("no_worse", 3)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,8 @@ from embodied_evals.compare.comparison import Comparison
 from embodied_evals.compare.decision import MARGIN, WHOLE, Criteria, Hypothesis, Outcomes
 from embodied_evals.compare.gate import Gate
 from embodied_evals.compare.judgement import Judgement, judge
-from embodied_evals.compare.sheet import outcome, read_columns
+from embodied_evals.compare.sheet import Columns, Row, outcome, read_rows
+from embodied_evals.compare.totals import without_totals
 from embodied_evals.compare.unpaired import Sample, Samples, judge_unpaired
 from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.spec.cells import plain
@@ -27,16 +29,20 @@ class _Side:
 
     name: str
     cases: dict[object, list[float]] = field(default_factory=dict)
+    unknown: list[Place] = field(default_factory=list)
+    """Where it has no outcome."""
 
     @property
     def values(self) -> np.ndarray:
         return np.array([value for repeats in self.cases.values() for value in repeats])
 
-    def add(self, cell: str, case_cells: Sequence[str], place: Place) -> None:
-        if case_cells and not plain(case_cells[0]):
-            raise InputError("the case column is empty here. Name the case in every row.", place)
-        case = plain(case_cells[0]) if case_cells else place.line
-        self.cases.setdefault(case, []).append(outcome(cell, place))
+    def add(self, cell: str, row: Row) -> None:
+        if row.case == "":
+            raise InputError("the case column is empty here. Name the case in every row.", row.place)
+        value = outcome(cell, row.place)
+        self.cases.setdefault(row.case or row.place.line, []).append(value)
+        if math.isnan(value):
+            self.unknown.append(row.place)
 
     def beyond(self, other: _Side) -> list[float]:
         """The outcomes that have no partner on the other side."""
@@ -67,11 +73,12 @@ def compare_table(
         raise InputError("name two different policies: the baseline, then the candidate.")
     path, notes = Path(table), list[str]()
     baseline, candidate = sides = _Side(columns[0]), _Side(columns[1])
-    case_columns = [case] if case else []
+    wanted = Columns(long[1:], long[0], case or None) if long else Columns(columns, case=case or None)
+    rows = without_totals(read_rows(path, wanted), notes)
     if long:
-        _read_long(path, sides, [*long, *case_columns], notes)
+        _add_long(rows, sides, path, notes)
     else:
-        _read_wide(path, sides, case_columns, unpaired, notes)
+        _add_wide(rows, sides, unpaired)
     for side in sides:
         if np.isnan(side.values).all():
             raise InputError(f"there is no outcome for {side.name!r}.", Place(str(path)))
@@ -88,7 +95,7 @@ def compare_table(
         questions += _without_partners(baseline, candidate)
         if extra := candidate.beyond(baseline):
             notes.append(f"Left out: {count(len(extra), 'trial')} of {candidate.name} with no partner.")
-    if judgement.decision.verdict == "no_worse" and not (baseline.values > 0).any():
+    if judgement.decision.verdict == "no_worse" and not (baseline.values == 1).any():
         questions.append(NOTHING_TO_MATCH)
 
     gate = Gate.of(judgement.decision, [], questions + judgement.doubts)
@@ -97,38 +104,51 @@ def compare_table(
     return result
 
 
-def _read_wide(path: Path, sides: Sequence[_Side], case_columns: list[str], unpaired: bool, notes: list[str]) -> None:
-    rows = list(read_columns(path, [*(side.name for side in sides), *case_columns], notes))
-    used = [(place, cells) for place, cells in rows if cells[0].strip() or cells[1].strip()]
-    if len(used) < len(rows):
-        notes.append(f"Left out: {count(len(rows) - len(used), 'row')} with no outcome for either policy.")
+def _add_wide(rows: list[Row], sides: Sequence[_Side], unpaired: bool) -> None:
     for column, side in enumerate(sides):
-        for place, cells in _rows_of_unpaired_column(used, column) if unpaired else used:
-            side.add(cells[column], cells[2:], place)
+        for row in _rows_of_unpaired_column(rows, column) if unpaired else rows:
+            side.add(row.outcomes[column], row)
 
 
-def _rows_of_unpaired_column(rows: list[tuple[Place, list[str]]], column: int) -> list[tuple[Place, list[str]]]:
+def _rows_of_unpaired_column(rows: list[Row], column: int) -> list[Row]:
     """Columns may differ in length, or take turns. Any other empty cell is an unknown outcome."""
-    filled = [number for number, (_, cells) in enumerate(rows) if cells[column].strip()]
-    take_turns = not any(cells[0].strip() and cells[1].strip() for _, cells in rows)
-    if take_turns or not filled:
-        return [rows[number] for number in filled]
-    return rows[: filled[-1] + 1]
+    own = [number for number, row in enumerate(rows) if row.outcomes[column] or not any(row.outcomes)]
+    take_turns = not any(all(row.outcomes) for row in rows)
+    if take_turns or not own:
+        return [rows[number] for number in own]
+    return rows[: own[-1] + 1]
 
 
-def _read_long(path: Path, sides: Sequence[_Side], columns: list[str], notes: list[str]) -> None:
+def _add_long(rows: list[Row], sides: Sequence[_Side], path: Path, notes: list[str]) -> None:
     wanted = {plain(side.name): side for side in sides}
-    policies: dict[str, None] = {}
-    for place, (policy, cell, *case_cells) in read_columns(path, columns, notes):
-        if not policy.strip():
-            raise InputError(f"the column {columns[0]!r} is empty here. Name the policy in every row.", place)
-        policies[plain(policy)] = None
-        if side := wanted.get(plain(policy)):
-            side.add(cell, case_cells, place)
+    others: dict[str, None] = {}
+    for row in rows:
+        policy = row.policy or ""
+        if policy in wanted:
+            wanted[policy].add(row.outcomes[0], row)
+        else:
+            _check_other_policy(policy, row, sides)
+            others[policy] = None
     if absent := [side.name for side in sides if not side.cases]:
-        raise InputError(unknown("policy", absent[0], policies), Place(str(path)))
-    if others := [policy for policy in policies if policy not in wanted]:
-        notes.append(f"Rows of other policies were left out: {', '.join(others[:10])}.")
+        present = [side.name for side in sides if side.cases]
+        raise InputError(unknown("policy", absent[0], [*present, *others]), Place(str(path)))
+    if others:
+        notes.append(f"Rows of other policies were left out: {', '.join(list(others)[:10])}.")
+
+
+def _check_other_policy(policy: str, row: Row, sides: Sequence[_Side]) -> None:
+    """Its row is left out, so it must be a whole trial of a policy that is clearly neither of the two."""
+    if not _letters(policy):
+        raise InputError("the policy column has no name here. Name the policy in every row.", row.place)
+    for side in sides:
+        if _letters(policy) == _letters(side.name):
+            raise InputError(f"{policy!r} may be {side.name!r}. Spell them alike, or rename one.", row.place)
+    outcome(row.outcomes[0], row.place)
+
+
+def _letters(name: str) -> str:
+    """A name without its spaces and marks, but for those in a number such as 1.10."""
+    return re.sub(r"(?<!\d)[\W_]+|[\W_]+(?!\d)", "", plain(name).replace("+", "plus"))
 
 
 def _judge_paired(baseline: _Side, candidate: _Side, criteria: Criteria, path: Path) -> Judgement:
@@ -152,8 +172,9 @@ def _measured(values: np.ndarray, measure: str) -> np.ndarray:
 
 def _unknown_outcomes(sides: Sequence[_Side]) -> Iterator[str]:
     for side in sides:
-        if missing := sum(map(math.isnan, side.values)):
-            yield f"{side.name} has no outcome in {count(missing, 'trial')}. Run them, and fill them in."
+        if side.unknown:
+            trials = f"{count(len(side.unknown), 'trial')}, from line {side.unknown[0].line}"
+            yield f"{side.name} has no outcome in {trials}. Run them and fill them in. Remove a row that is no trial."
 
 
 def _without_partners(baseline: _Side, candidate: _Side) -> Iterator[str]:
