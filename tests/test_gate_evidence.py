@@ -94,6 +94,13 @@ def test_a_kept_task_must_be_run_by_both(name):
     assert answer(made("old", GAIN[0], **both), "new")[0] is True
 
 
+@pytest.mark.parametrize("small, passed", [("0000", None), ("0011", None), ("0111", True)])
+def test_a_large_task_does_not_hide_the_fall_of_a_small_one(small, passed):
+    shape = {"task": ["big"] * 25 + ["dock"] * 4, "number": [*range(25), 0, 0, 0, 0], "repeat": [0] * 26 + [1, 2, 3]}
+    found, reasons = answer(made("old", GAIN[0] + "1111", **shape), made("new", GAIN[1] + small, **shape))
+    assert found is passed and ("points on dock. Mend that" in reasons) == (not passed)
+
+
 def test_an_experiment_is_no_baseline_for_itself():
     made("old", "1" * 80)
     Path("link").symlink_to("old")

@@ -19,6 +19,9 @@ from embodied_evals.compare.decision import (
 )
 from embodied_evals.compare.pairing import Pairs
 
+_COLLAPSE = 0.5
+"""A fall in one task's pass rate that no gain elsewhere makes up for, however few its cases."""
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -79,7 +82,10 @@ def losses_in_parts(contrasts: Sequence[Contrast], margin: float) -> list[str]:
     for row in parts:
         is_beyond_the_margin = row.high < -margin
         may_be_less_safe = row.rule and row.difference < 0 and row.low <= -margin
-        if is_beyond_the_margin or may_be_less_safe:
-            loss = f"It loses {-100 * row.difference:.1f} points {where(row, whole)}"
+        has_collapsed = row.measure == "pass" and round(row.difference, 9) <= -_COLLAPSE
+        loss = f"It loses {-100 * row.difference:.1f} points {where(row, whole)}"
+        if has_collapsed:
+            doubts.append(f"{loss}. Mend that or, if it may be chance, run both with more cases or --repeats there.")
+        elif is_beyond_the_margin or may_be_less_safe:
             doubts.append(f"{loss}, and a loss of {100 * margin:g} is not ruled out. Mend that, or run more cases.")
     return doubts
