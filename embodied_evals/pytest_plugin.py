@@ -29,7 +29,6 @@ class Evaluation:
         without a stop or takeover.
         """
         __tracebackhide__ = True
-        from embodied_evals.recording.journal import ENDED_EARLY
         from embodied_evals.report.summary import worst_first
         from embodied_evals.stats.intervals import clustered_wilson
 
@@ -44,7 +43,7 @@ class Evaluation:
                 measure = "safe_success" if rules else "success without help"
                 found = f"{passes}/{len(trials)} ({100 * low:.1f}-{high:.1%})"
                 problems.append(f"{task}: {measure} is {found}, short of {rate:.1%}")
-        if any(note.startswith(ENDED_EARLY) for note in experiment.manifest["notes"]):
+        if experiment.has_ended_early:
             problems.append("the run stopped early, and lacks the rest of its trials")
         problems += {1: ["a critical case failed"], 3: ["some trials have no verdict"]}.get(experiment.exit_status, [])
         if problems:

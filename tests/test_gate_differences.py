@@ -155,6 +155,7 @@ def test_a_change_to_any_key_of_the_manifest_leaves_no_answer_unless_it_is_harml
         "policy": {"name": "other", "hash": "0"},
         "split": "tuning",
         "task_hashes": {},
+        "critical_in_suites": ["test"],
         "policy_timeout": 29.0,
         "format_version": 0,
         "embodied_evals": "9.9",
@@ -164,7 +165,7 @@ def test_a_change_to_any_key_of_the_manifest_leaves_no_answer_unless_it_is_harml
     }
     assert original.manifest.keys() - changes.keys() == {"tasks"}
     passing = {key for key, value in changes.items() if gate(**{key: value}).passed}
-    assert passing == {"created", "notes", "policy", "split", "task_hashes", "policy_timeout"}
+    assert passing == {"created", "notes", "policy", "split", "task_hashes", "critical_in_suites", "policy_timeout"}
 
 
 @pytest.mark.parametrize("key", ["terms", "code", "from_a_later_release"])

@@ -6,6 +6,7 @@ import json
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -168,16 +169,17 @@ def test_a_run_that_is_cut_off_keeps_its_episodes_and_resumes_to_the_same_table(
 
 def test_resume_refuses_a_changed_task_policy_or_plan():
     write("mine.py", f"def act(obs): return {STILL}")
-    first = run(task_file(), "mine.py:act", out="out")
-    assert hashes(run(task_file(), "mine.py:act", out="out", resume=True)) == hashes(first)
+    easy = partial(task_file, goal="signal('time') > 0.1")
+    first = run(easy(), "mine.py:act", out="out")
+    assert hashes(run(easy(), "mine.py:act", out="out", resume=True)) == hashes(first)
     first.episode_file(first.verdicts[0]).unlink()
-    assert run(task_file(), "mine.py:act", out="out", resume=True).episode(0).meta["end"] == "time_limit"
+    assert run(easy(), "mine.py:act", out="out", resume=True).episode(0).meta["end"] == "time_limit"
     for task, options, what in (({"hold": 0.3}, {}, "a task"), ({}, {"repeats": 2}, "repeats")):
         with pytest.raises(ee.InputError, match=what):
-            run(task_file(**task), "mine.py:act", out="out", resume=True, **options)
+            run(easy(**task), "mine.py:act", out="out", resume=True, **options)
     write("mine.py", f"def act(obs): return {STILL}  # changed")
     with pytest.raises(ee.InputError, match="the policy"):
-        run(task_file(), "mine.py:act", out="out", resume=True)
+        run(easy(), "mine.py:act", out="out", resume=True)
 
 
 @given(st.integers(0, 5000))

@@ -18,7 +18,8 @@ _WORDS = {True: "pass", False: "fail", None: "unknown"}
 def command(
     experiment: Annotated[Path, typer.Argument(metavar="EXPERIMENT", help="An experiment's folder.")],
     task: Annotated[
-        list[str] | None, typer.Option(metavar="FILE", help="A task whose goal, rules, zones and tags to grade by.")
+        list[str] | None,
+        typer.Option(metavar="FILE", help="A task whose goal, rules, zones, tags and `critical` count."),
     ] = None,
     safety: terminal.Safety = None,
     out: terminal.Out = None,

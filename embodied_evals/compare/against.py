@@ -15,7 +15,6 @@ from embodied_evals.compare.results import Results, load_results, trial_keys
 from embodied_evals.errors import InputError, Place
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.rollout.run import run
-from embodied_evals.spec.cases import Case
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.fields import listed
 from embodied_evals.spec.plan import Plan, Target, make_plan
@@ -40,6 +39,7 @@ def run_against(
 ) -> Comparison:
     """The cases, repeats, seed and split default to the baseline's. Other options are those of `run`.
 
+    Critical and listed cases, and tasks that the baseline lacks, run as they would in `run`.
     A whole run has the answer of `compare`. The candidate's experiment is `Experiment(result.candidate)`.
     """
     criteria = Criteria(margin, measure)
@@ -70,21 +70,12 @@ def _plan(
     baseline: Results, tasks: Iterable[Target], cases: int | None, repeats: int | None, seed: int, split: str
 ) -> Plan:
     table = baseline.table
-    most_cases = int(table.groupby("task")["case"].nunique().max())
     repeats = int(table["repeat"].max()) + 1 if repeats is None else repeats
-    plan = make_plan(tasks, most_cases if cases is None else cases, repeats, seed, split)
+    ids = {task: set(trials["case"]) for task, trials in baseline.by_task.items()}
+    plan = make_plan(tasks, cases, repeats, seed, split, ids if cases is None else None)
     if set(trial_keys(table)).isdisjoint(trial.key for trial in plan.trials):
         cause = "the baseline has no case in common with this run. Use its tasks and seed."
         raise InputError(cause, Place(str(baseline.path)))
-
-    baseline_cases = set(table["case"])
-
-    def is_surplus(case: Case) -> bool:
-        """Whether it was drawn only because another task of the baseline has more cases than its own."""
-        return case.task in baseline.rules and case.id not in baseline_cases and not case.is_listed
-
-    if cases is None:
-        plan.trials = [trial for trial in plan.trials if not is_surplus(trial.case)]
-        planned = {trial.case.task for trial in plan.trials}
-        plan.tasks = {name: task for name, task in plan.tasks.items() if name in planned}
+    planned = {trial.case.task for trial in plan.trials}
+    plan.tasks = {name: task for name, task in plan.tasks.items() if name in planned}
     return plan

@@ -175,7 +175,7 @@ def _add_splits(pairs: Pairs, result: Comparison, measure: str) -> None:
             outcomes[split] = pairs.outcomes(MEASURES[measure], rows)
             result.splits[split] = contrast(WHOLE, measure, outcomes[split])
     if "tuning" in outcomes and sign_flip_p(outcomes["tuning"].at_worst) <= ALPHA:
-        if "heldout" not in outcomes:
+        if "heldout" not in outcomes or pairs.candidate.manifest.get("split") == "tuning":
             result.notes.append("Only tuning cases were compared. Confirm the gain with --split heldout.")
         elif result.splits["heldout"].difference <= 0:
             result.notes.append(

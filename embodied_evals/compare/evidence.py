@@ -9,8 +9,7 @@ import pandas as pd
 from embodied_evals.compare.pairing import Pairs, case_names, trial_counts
 from embodied_evals.compare.results import Results
 from embodied_evals.recording.episode import End
-from embodied_evals.recording.experiment import JOURNAL
-from embodied_evals.recording.journal import ENDED_EARLY
+from embodied_evals.recording.experiment import ENDED_EARLY, JOURNAL
 from embodied_evals.spec.plan import kept_tasks
 from embodied_evals.words import count
 

@@ -11,6 +11,7 @@ import numpy as np
 from embodied_evals.compare.results import Results, trial_keys
 from embodied_evals.errors import InputError
 from embodied_evals.recording.episode import End, read_episode
+from embodied_evals.recording.experiment import CRITICAL_IN_SUITES
 
 Key = tuple[str, ...]
 
@@ -136,11 +137,17 @@ def _no_rule_acts(difference: Difference) -> bool:
     return not has_supervisor and not _stopping_rules(difference)
 
 
+def _tags_change_no_action(difference: Difference) -> bool:
+    """A built-in policy that plans finds things by their tags."""
+    return _no_rule_acts(difference) and _no_policy_reads_the_goal(difference)
+
+
 HARMLESS_IN_A_MANIFEST = (
     Harmless("policy", "it is what is compared"),
     Harmless("created", "no trial depends on the date"),
     Harmless("notes", "they are for people"),
     Harmless("split", "trials are matched one by one"),
+    Harmless(CRITICAL_IN_SUITES, "a case is critical if either side says so"),
     Harmless("logs", "each fleet has its own"),
     Harmless("tasks", "each task that both have is walked"),
     Harmless("task_hashes", "they follow from the tasks"),
@@ -169,8 +176,8 @@ GRADING_ONLY = (
     Harmless("task.milestones", "they are judged afterwards"),
     Harmless("task.critical", "it is judged afterwards"),
     Harmless("task.safety.*", "it is judged afterwards", _rule_only_records),
-    Harmless("task.scene.objects.*.tags", "only rules read them", _no_rule_acts),
-    Harmless("task.scene.zones.*.tags", "only rules read them", _no_rule_acts),
+    Harmless("task.scene.objects.*.tags", "only rules read them", _tags_change_no_action),
+    Harmless("task.scene.zones.*.tags", "only rules read them", _tags_change_no_action),
     Harmless("terms", "only rules call them", _no_rule_acts),
     Harmless("code.terms", "only rules call them", _no_rule_acts),
 )

@@ -93,9 +93,11 @@ class Episode:
         return {path: values for path, values in self.arrays.items() if path.startswith("terms/")}
 
     def without_stale_terms(self, stored_task: Mapping[str, Any]) -> Episode:
-        """Without the values of terms that were computed by other code than that of this task."""
+        """Without the values of terms that were computed with other code, zones or tags than this task's."""
         then, now = (each.get("code", {}).get("terms", {}) for each in (self.meta["definition"], stored_task))
         stale = tuple(f"terms/{name}-" for name in now if then.get(name) != now[name])
+        if _zones_or_tags_differ(self.meta["definition"]["task"]["scene"], stored_task["task"]["scene"]):
+            stale = ("terms/",)
         return replace(self, arrays={path: each for path, each in self.arrays.items() if not path.startswith(stale)})
 
     def __getitem__(self, path: str) -> np.ndarray:
@@ -195,3 +197,14 @@ def _opened(path: Path) -> Iterator[Reader]:
         raise
     except (OSError, KeyError, ValueError, TypeError, RuntimeError, IndexError) as error:
         raise InputError(f"not an episode, or a damaged one: {error}", Place(str(path))) from None
+
+
+def _zones_or_tags_differ(then: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    """Of two stored scenes. A new zone without tags changes nothing that was measured."""
+
+    def tags(scene: Mapping[str, Any]) -> dict[str, list[str]]:
+        things = scene.get("objects", {}) | scene.get("zones", {})
+        return {name: list(thing["tags"]) for name, thing in things.items() if thing.get("tags")}
+
+    has_changed_zone = any(not zone.items() <= now["zones"][name].items() for name, zone in then["zones"].items())
+    return has_changed_zone or tags(then) != tags(now)

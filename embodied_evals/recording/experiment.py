@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from embodied_evals.errors import InputError, Place, unknown
-from embodied_evals.recording.episode import ASSETS, End, Episode, own_asset, read_episode
+from embodied_evals.recording.episode import ASSETS, Episode, own_asset, read_episode
 from embodied_evals.recording.files import check_version
 from embodied_evals.recording.tables import VERDICT_COLUMNS, Rate, episode_path, rates, trial_row
 from embodied_evals.recording.verdict import Verdict, trial_from
@@ -27,6 +27,10 @@ MANIFEST, PLAN, JOURNAL, TABLE = "experiment.json", "plan.jsonl", "verdicts.json
 _REQUIRED = ("created", "policy", "engine", "split", "notes")
 _AFTER_KEY = b',"split":'
 LOG_ENGINE = {"name": "log", "version": ""}
+ENDED_EARLY = "Stopped after"
+"""How the note starts that a run leaves if it stops before its last trial."""
+CRITICAL_IN_SUITES = "critical_in_suites"
+"""In a manifest: the tasks of which a suite made cases critical."""
 
 
 class Experiment:
@@ -114,6 +118,10 @@ class Experiment:
         return self.manifest["engine"] == LOG_ENGINE
 
     @property
+    def has_ended_early(self) -> bool:
+        return any(note.startswith(ENDED_EARLY) for note in self.manifest["notes"])
+
+    @property
     def search(self) -> dict[str, Any] | None:
         """What `stress` or `sweep` found, if one of them chose the cases. Those are no sample, and have no rate."""
         return self.manifest.get("search")
@@ -171,9 +179,9 @@ class Experiment:
 
     @property
     def exit_status(self) -> int:
-        """1 if a critical case failed; 3 if a trial, a log or a critical case has no verdict; else 0."""
+        """1 if a critical case failed; 3 if a trial, log or critical case has no verdict, or it ended early; else 0."""
         critical = {each.passed for each in self.verdicts if each.trial.case.critical}
-        unfinished = any(each.invalid or each.end in (End.NOT_RUN, End.HARNESS_ERROR) for each in self.verdicts)
+        unfinished = self.has_ended_early or any(each.invalid or each.is_unfinished for each in self.verdicts)
         unfinished |= any(each["error"] for each in self.manifest.get("logs", ()))
         return 1 if False in critical else 3 if unfinished or None in critical else 0
 

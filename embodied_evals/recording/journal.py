@@ -19,7 +19,7 @@ from typing import Any, BinaryIO, Self
 
 from embodied_evals.errors import InputError, Place
 from embodied_evals.recording.episode import ASSETS, End
-from embodied_evals.recording.experiment import JOURNAL, MANIFEST, PLAN, TABLE, Experiment
+from embodied_evals.recording.experiment import ENDED_EARLY, JOURNAL, MANIFEST, PLAN, TABLE, Experiment
 from embodied_evals.recording.files import FORMAT_VERSION, PARTIAL, write_whole
 from embodied_evals.recording.sharing import redacted_policy, redacted_verdict
 from embodied_evals.recording.tables import streamed_csv
@@ -29,7 +29,6 @@ from embodied_evals.spec.redaction import Redactor
 from embodied_evals.spec.task import Task
 from embodied_evals.version import __version__
 
-ENDED_EARLY = "Stopped after"
 DEFAULT_HOME = Path("recordings")
 _LOCKED: weakref.WeakSet[BinaryIO] = weakref.WeakSet()
 

@@ -86,6 +86,16 @@ class Verdict:
         return self.safe_success if self.rules or self.safe_success is False else self.success
 
     @property
+    def has_failed(self) -> bool:
+        """Whether what was recorded shows a failure, however the trial would have gone on. That is final."""
+        return False in (self.passed, self.safe, self.goal.passed)
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether it lacks a verdict because we did not run it to its end."""
+        return self.end in (End.NOT_RUN, End.HARNESS_ERROR) and self.passed is None
+
+    @property
     def first_broken(self) -> str | None:
         """The safety rule that broke first."""
         broken = {

@@ -13,7 +13,7 @@ from embodied_evals.errors import InputError, Interrupted, Place
 from embodied_evals.policies.identity import PolicyIdentity
 from embodied_evals.policies.loading import PolicySource
 from embodied_evals.recording.episode import End, read_episode
-from embodied_evals.recording.experiment import Experiment
+from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, Experiment
 from embodied_evals.recording.journal import Journal, default_folder, new_folder
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Verdict
@@ -109,7 +109,13 @@ class Bench:
         if not self.files.policy.is_repeatable:
             notes.append(_UNSEEDED)
         timeout = min(self._setup.policy_timeout, _LONGEST_TIMEOUT)
-        return {"policy": self.files.policy_record(), "policy_timeout": timeout, "engine": self._engine, "notes": notes}
+        return {
+            "policy": self.files.policy_record(),
+            "policy_timeout": timeout,
+            "engine": self._engine,
+            "notes": notes,
+            CRITICAL_IN_SUITES: sorted(self._plan.critical_in_suites),
+        }
 
     def create(self, out: Path | None, word: str = "", **provenance: Any) -> None:
         """A new experiment of the plan's trials. `word` goes into the default folder's name."""
@@ -150,7 +156,7 @@ class Bench:
     def _open(self, path: Path) -> None:
         self.journal = self._stack.enter_context(Journal(path))
         self._schedule = Schedule(
-            self._crew, self._expected, self._widths, path.resolve(), self._setup.policy_timeout, self._policy_as_loaded
+            self._crew, self._job, self._expected, self._widths, path.resolve(), self._policy_as_loaded
         )
 
     def _verdicts(self, trials: Sequence[Trial]) -> Iterator[Verdict]:
@@ -194,7 +200,7 @@ class Bench:
                 else:
                     self.journal.add(verdict := grader.regrade(verdict))
             is_lost = verdict.state_hash and not experiment.episode_file(verdict).exists()
-            if is_lost or verdict.end in (End.NOT_RUN, End.HARNESS_ERROR):
+            if (is_lost or verdict.is_unfinished) and not verdict.has_failed:
                 trials.append(verdict.trial)
         return trials
 

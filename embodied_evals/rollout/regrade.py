@@ -14,13 +14,14 @@ from embodied_evals.grading.binding import check_rules
 from embodied_evals.grading.grader import ARRAYS, episode_trace, episode_world, grade_episode
 from embodied_evals.grading.recorded import NOT_GRADED
 from embodied_evals.recording.episode import End, read_episode
-from embodied_evals.recording.experiment import Experiment, folder_of
+from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, Experiment, folder_of
 from embodied_evals.recording.journal import Journal, check_free, new_folder
 from embodied_evals.recording.opinions import ANSWERS, LABELS
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Outcome, Verdict
 from embodied_evals.rollout.crew import Board, Progress, spread
 from embodied_evals.scene.world import Stage
+from embodied_evals.spec.cases import listed_cases
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.fields import listed
 from embodied_evals.spec.task import Task, load_task
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     import pandas
 
 _EPISODES_A_WORKER = 150
-_KEPT = ("policy", "policy_timeout", "engine", "seed", "split", "logs")
+_KEPT = ("policy", "policy_timeout", "engine", "seed", "split", "logs", CRITICAL_IN_SUITES)
 
 
 class Change(NamedTuple):
@@ -106,7 +107,7 @@ class RegradeJob:
             return Verdict(trial, End.HARNESS_ERROR, str(error))
         new = grade_episode(episode, episode_trace(episode, episode_world(episode, self.stages[trial.case.task])))
         new.measures.update({"weight": old.weight} if "weight" in old.measures else {})
-        return new
+        return replace(new, trial=trial)
 
 
 def grade(
@@ -121,7 +122,8 @@ def grade(
 ) -> Regraded:
     """Grade an experiment's episodes again, into a new experiment.
 
-    `task` replaces the goal, milestones, rules, zones and tags of the task with its name, or of the only task.
+    `task` replaces the goal, milestones, rules, zones, tags and critical cases of the task with its name, or of the
+    only task.
     `safety` adds the rules of safety files to every task; a rule replaces one of the same name.
     """
     original = Experiment(folder_of(experiment))
@@ -129,7 +131,7 @@ def grade(
         check_free(Path(out))
     for plugin in plugins:
         import_code(plugin, "plugin")
-    tasks, notes = dict(original.tasks), []
+    tasks, verdicts, notes = dict(original.tasks), original.verdicts, []
     for new in (each if isinstance(each, Task) else load_task(each) for each in listed(task)):
         name = next(iter(tasks)) if len(tasks) == 1 else new.name
         if name not in tasks:
@@ -139,6 +141,7 @@ def grade(
                 f"The robot, objects or control of {new.name} differ from those recorded, which are the ones graded."
             )
         tasks[name] = tasks[name].judged_by(new)
+        verdicts = list(_marked_critical(verdicts, name, new, original))
     tasks = {name: each.with_safety(listed(safety)) for name, each in tasks.items()}
     for each in tasks.values():
         check_rules(Stage(each), original.is_of_logs, is_recorded=True)
@@ -149,8 +152,8 @@ def grade(
         kept["search"] = {"kind": original.search["kind"]}
     with Journal(path) as journal:
         provenance = kept | {"notes": original.manifest["notes"] + notes, "regraded_from": source.name}
-        journal.create(tasks, [verdict.trial for verdict in original.verdicts], provenance)
-        chunks = [original.verdicts[start : start + 16] for start in range(0, len(original.verdicts), 16)]
+        journal.create(tasks, [verdict.trial for verdict in verdicts], provenance)
+        chunks = [verdicts[start : start + 16] for start in range(0, len(verdicts), 16)]
         for verdict in spread(RegradeJob(tasks, source), chunks, workers, progress, _EPISODES_A_WORKER):
             if verdict.state_hash:
                 _share(source / episode_path(verdict.trial), path / episode_path(verdict.trial))
@@ -158,6 +161,18 @@ def grade(
         for name in (name for name in (LABELS, ANSWERS) if (source / name).exists()):
             _share(source / name, path / name)
     return Regraded(path, original)
+
+
+def _marked_critical(verdicts: Iterable[Verdict], name: str, new: Task, original: Experiment) -> Iterator[Verdict]:
+    """The cases of the task `name` are critical where `new` says so. So are those that a suite may have marked."""
+    may_be_in_a_suite = name in original.manifest.get(CRITICAL_IN_SUITES, [name])
+    marked = {replace(case, task=name).id for case in listed_cases(new, new.settings.cases) if case.critical}
+    for verdict in verdicts:
+        case = verdict.trial.case
+        if case.task == name:
+            is_critical = new.settings.critical or case.id in marked or (case.critical and may_be_in_a_suite)
+            case = replace(case, critical=is_critical)
+        yield replace(verdict, trial=replace(verdict.trial, case=case))
 
 
 def _physics(task: Task) -> object:

@@ -10,7 +10,7 @@ from embodied_evals.errors import InputError, Place
 from embodied_evals.policies.clock import overdue
 from embodied_evals.recording.episode import End
 from embodied_evals.recording.experiment import MANIFEST, Experiment
-from embodied_evals.recording.journal import ENDED_EARLY, check_free, clear_unborn
+from embodied_evals.recording.journal import check_free, clear_unborn
 from embodied_evals.rollout.bench import Bench, Setup
 from embodied_evals.rollout.schedule import rounds
 from embodied_evals.spec.cases import Trial
@@ -70,8 +70,8 @@ def _must_run(plan: Plan) -> Callable[[Trial], bool]:
 
 
 def _check_same(earlier: Experiment, plan: Plan, bench: Bench, setup: Setup) -> None:
-    manifest, trials = earlier.manifest, [each.trial for each in earlier.stream()]
-    if len(trials) < len(plan.trials) and any(note.startswith(ENDED_EARLY) for note in manifest["notes"]):
+    trials = [each.trial for each in earlier.stream()]
+    if len(trials) < len(plan.trials) and earlier.has_ended_early:
         raise InputError("it ended once its answer was known, so there is nothing to resume.", Place(str(earlier.path)))
     if changed := next(_changes(earlier, plan, trials, bench, setup), None):
         cause = f"cannot resume, because {changed} changed. Repeat the first command exactly, or choose another --out."

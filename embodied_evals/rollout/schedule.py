@@ -12,10 +12,11 @@ from typing import Any
 from embodied_evals.policies.clock import overdue
 from embodied_evals.recording.episode import End
 from embodied_evals.recording.verdict import Verdict
+from embodied_evals.rollout.attempts import FailedAttempt, FailedAttempts
 from embodied_evals.rollout.crew import Finished, Lost, Progress, Workers
 from embodied_evals.rollout.news import Note
 from embodied_evals.rollout.provenance import FilesMet
-from embodied_evals.rollout.trials import Order, Ready, Underway
+from embodied_evals.rollout.trials import Order, Ready, TrialJob, Underway
 from embodied_evals.spec.cases import Trial
 
 # A policy that is asked trial by trial gains little from a wide wave if it is slow, and Ctrl-C would lose all of it.
@@ -46,12 +47,13 @@ class Schedule:
     """
 
     def __init__(
-        self, crew: Workers, total: int, widths: Mapping[str, int], folder: Path, timeout: float, policy: dict[str, Any]
+        self, crew: Workers, job: TrialJob, total: int, widths: Mapping[str, int], folder: Path, policy: dict[str, Any]
     ) -> None:
         self.is_paused = False
         """Meanwhile no trials are dealt, and `run` ends once those under way have."""
         self._policy = policy
-        self._crew, self._widths, self._folder, self._timeout = crew, widths, folder, timeout
+        self._crew, self._widths, self._folder, self._timeout = crew, widths, folder, job.timeout
+        self._attempts = FailedAttempts(job.tasks, folder)
         self._ready: Ready = crew.greeting
         self._queues: deque[deque[Trial]] = deque()
         self.total, self._done, self._orders = total, 0, 0
@@ -66,26 +68,37 @@ class Schedule:
         graded: set[tuple[str, str, int]] = set()
         underway: dict[int, float] = {}
         for order, message in self._crew.run(self._order):
-            self._orders -= isinstance(message, Lost | Finished)
-            if isinstance(message, Lost) and len(order.trials) == 1 and order.trials[0].key not in graded:
-                self._done += 1
-                yield self._blame(order.trials[0], message)
-            elif isinstance(message, Lost | Finished):
-                self._next += [[trial] for trial in order.trials if trial.key not in graded]
+            if isinstance(message, Lost | Finished):
+                ungraded = [trial for trial in order.trials if trial.key not in graded]
                 graded.difference_update(trial.key for trial in order.trials)
-            if isinstance(message, Verdict):
+                underway.pop(id(order), None)
+                for verdict in self._close(order, message, ungraded):
+                    self._done += 1
+                    yield self._attempts.settle(verdict)
+            elif isinstance(message, Verdict):
                 graded.add(message.key)
                 self._done += 1
-                yield message
+                yield self._attempts.settle(message)
+            elif isinstance(message, FailedAttempt) and message.verdict.key not in graded:
+                self._attempts.keep(message)
             elif isinstance(message, FilesMet | Note):
                 yield message
             elif isinstance(message, Underway):
                 underway[id(order)] = message.trials
-            else:
-                underway.pop(id(order), None)
             if isinstance(message, Finished) and not self._is_wide:
                 self._pace = max(1, _WAVE_SECONDS * len(order.trials) // message.seconds)
             progress(min(self._done + sum(underway.values()), self.total), self.total)
+
+    def _close(self, order: Order, ending: Lost | Finished, ungraded: list[Trial]) -> Iterator[Verdict]:
+        """The verdicts that an order's ending decides. Its other ungraded trials are to run again, each alone."""
+        self._orders -= 1
+        for trial in ungraded:
+            if isinstance(ending, Lost) and (failure := self._attempts.left_by_lost_worker(trial)):
+                yield failure
+            elif isinstance(ending, Lost) and len(order.trials) == 1:
+                yield self._blame(trial, ending)
+            else:
+                self._next.append([trial])
 
     def _order(self) -> Order | None:
         if self.is_paused or (self._ready.is_served and self._orders >= self._ready.capacity):

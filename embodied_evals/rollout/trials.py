@@ -22,6 +22,7 @@ from embodied_evals.recording.episode import End, Episode, read_episode, write_e
 from embodied_evals.recording.sharing import redacted_events
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Verdict
+from embodied_evals.rollout.attempts import FailedAttempt
 from embodied_evals.rollout.crew import Board, Spent
 from embodied_evals.rollout.foreign import make_rig
 from embodied_evals.rollout.loop import Loop
@@ -68,7 +69,7 @@ class Underway(NamedTuple):
     trials: float
 
 
-Message = Verdict | Underway | FilesMet | Note | Spent
+Message = Verdict | FailedAttempt | Underway | FilesMet | Note | Spent
 
 
 class _StateIsStuck(InputError):
@@ -164,12 +165,30 @@ class TrialJob:
                 next_inspection = now + (time.monotonic() - now) / _INSPECTING_SHARE
                 yield from news
             if not is_alone and not all(actor.keeps_trials_apart for actor in actors):
-                return
+                break
             while is_due and held:
                 yield self._finish(wave, held.pop(0), order)
             if now > next_word:
                 next_word = now + 0.2
                 yield Underway(len(wave.live) * wave.time / task.settings.time_limit)
+        if unreported := {*held, *loop.to_repeat_alone, *wave.live.tolist()}:
+            yield from self._inspect(actors)
+            # Where trials shared the policy's state, none of them shows what it does alone.
+            if all(actor.leak.isolation == Isolation.NONE for actor in actors):
+                yield from self._failed_attempts(wave, sorted(unreported), order)
+
+    def _failed_attempts(self, wave: Wave, slots: list[int], order: Order) -> Iterator[FailedAttempt]:
+        """Of the trials that are to run again, those that have failed so far."""
+        for slot in wave.live.tolist():
+            wave.abort(slot, End.HARNESS_ERROR, "another trial of its batch ended the policy's process")
+        wave.retire()
+        for slot in slots:
+            verdict = self._finish(wave, slot, order)
+            file = order.folder / episode_path(verdict.trial)
+            if verdict.has_failed:
+                yield FailedAttempt(verdict, file.read_bytes())
+            else:
+                file.unlink()
 
     def _inspect(self, actors: list[HostedActor]) -> list[FilesMet | Note]:
         for actor in actors:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,6 +35,18 @@ class Plan:
     """Each case that a suite lists, with its task's name, so that its values can be checked."""
     notes: list[str] = field(default_factory=list)
     head_start: HeadStart | None = None
+    critical_in_suites: set[str] = field(default_factory=set)
+    """The tasks of which a suite makes cases critical."""
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """Which of a task's cases to run. The fields are the arguments of `make_plan`."""
+
+    count: int | None
+    seed: int
+    split: str
+    baseline: Mapping[str, Collection[str]]
 
 
 def kept_tasks(definitions: Iterable[dict[str, Any]]) -> set[str]:
@@ -51,8 +63,18 @@ def is_suite(document: Document) -> bool:
     )
 
 
-def make_plan(targets: Iterable[Target], count: int | None, repeats: int, seed: int, split: str) -> Plan:
-    """`count` is the number of cases of each task; None leaves it to the task or suite."""
+def make_plan(
+    targets: Iterable[Target],
+    count: int | None,
+    repeats: int,
+    seed: int,
+    split: str,
+    baseline: Mapping[str, Collection[str]] | None = None,
+) -> Plan:
+    """`count` is the number of cases of each task; None leaves it to the task or suite.
+
+    `baseline` has the ids of an experiment's cases, by task. They take the place of drawn cases that are not critical.
+    """
     for name, value, low in (("cases", count, 1), ("repeats", repeats, 1), ("seed", seed, 0)):
         if value is not None and (not isinstance(value, int) or value < low):
             raise InputError(f"{name} must be a whole number of at least {low}, got {value!r}.")
@@ -62,7 +84,7 @@ def make_plan(targets: Iterable[Target], count: int | None, repeats: int, seed: 
         raise InputError(unknown("split", split, SPLITS))
     plan, cases = Plan(), dict[str, list[Case]]()
     for target in targets:
-        for task, chosen in _expand(target, plan, count, seed, split):
+        for task, chosen in _expand(target, plan, _Selection(count, seed, split, baseline or {})):
             known = plan.tasks.setdefault(task.name, task)
             if known.hash != task.hash:
                 cause = f"another task named {task.name!r} is in {known.source.path}. Give one its own `name:`."
@@ -72,41 +94,52 @@ def make_plan(targets: Iterable[Target], count: int | None, repeats: int, seed: 
         unique = merged(chosen)
         _check_drawn(plan.tasks[name], unique)
         plan.trials += [Trial(case, repeat, seed) for case in unique for repeat in range(repeats)]
-    if not plan.trials:
+    if not plan.trials and not baseline:
         raise InputError(f"there is no case to run in the split {split!r}." if cases else "name a task or a suite.")
     return plan
 
 
-def _expand(target: Target, plan: Plan, count: int | None, seed: int, split: str) -> Iterator[tuple[Task, list[Case]]]:
+def _expand(target: Target, plan: Plan, selection: _Selection) -> Iterator[tuple[Task, list[Case]]]:
     document = None if isinstance(target, Task) else read_document(locate("task", target))
     if document is None or not is_suite(document):
         task = target if isinstance(target, Task) else read_task(document)  # type: ignore[arg-type]
-        yield task, _own_cases(plan, task, count, seed, split)
+        yield task, _own_cases(plan, task, selection, task.settings.critical)
         return
     suite = document.validate(SuiteFile)
+    is_regression = suite.kind == "regression"
     for index, entry in enumerate(suite.tasks):
         task = load_task(entry.task, document.place("tasks", index, "task"))
         plan.saved += [(task.name, document.part("tasks", index, "cases", i)) for i in range(len(entry.cases))]
-        cases = [case for case in listed_cases(task, entry.cases) if split in ("all", case.split)]
+        if is_regression or any(case.critical for case in entry.cases):
+            plan.critical_in_suites.add(task.name)
+        saved = listed_cases(task, entry.cases)
+        cases = [case for case in saved if is_regression or case.critical or selection.split in ("all", case.split)]
         if entry.count or not entry.cases:
-            cases += _own_cases(plan, task, count or entry.count, seed, split)
-        yield task, [replace(case, critical=True) for case in cases] if suite.kind == "regression" else cases
+            own = replace(selection, count=selection.count or entry.count)
+            cases += _own_cases(plan, task, own, is_regression or task.settings.critical)
+        yield task, [replace(case, critical=True) for case in cases] if is_regression else cases
 
 
-def _own_cases(plan: Plan, task: Task, count: int | None, seed: int, split: str) -> list[Case]:
+def _own_cases(plan: Plan, task: Task, selection: _Selection, are_all_critical: bool) -> list[Case]:
+    """A listed case that is critical runs whatever the count and the split. A case may come twice."""
+    cases = []
+    if are_all_critical or task.name not in selection.baseline:
+        cases += _counted_cases(plan, task, selection)
+    if ids := selection.baseline.get(task.name):
+        first = make_cases(task, len(ids) + len(task.settings.cases), selection.seed, selection.split)
+        cases += [case for case in first if case.id in ids or case.is_listed]
+    return cases + [case for case in listed_cases(task, task.settings.cases) if case.critical or are_all_critical]
+
+
+def _counted_cases(plan: Plan, task: Task, selection: _Selection) -> list[Case]:
+    count = selection.count
     if count is None and math.prod(len(each.grid) for each in task.settings.vary.values() if each.grid) > MAX_CASES:
         cause = f"the grid has more than the limit of {MAX_CASES:,} cases. Make it coarser, or give --cases."
         raise InputError(cause, task.source.place("vary"))
-    cases = make_cases(task, count, seed, split)
+    cases = make_cases(task, count, selection.seed, selection.split)
     if count and len(cases) < count:
         found = words.count(len(cases), "different case")
         plan.notes.append(f"{task.name} has only {found} to run, not {count}. Vary more, or use --repeats.")
-    if skipped := [
-        case for case in listed_cases(task, task.settings.cases) if case.critical and split not in ("all", case.split)
-    ]:
-        plan.notes.append(
-            f"Not run, being outside the split {split}: {words.count(len(skipped), 'critical case')} of {task.name}."
-        )
     return cases
 
 

@@ -1,0 +1,56 @@
+"""Trials that had already failed when they were broken off. Running one again never takes its failure away.
+
+A trial that another one broke off does run again, alone, so that a repeatable policy gets the same whole episode
+at any batch size. The first attempt stands unless the second repeats its failure.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from embodied_evals.recording.files import write_whole
+from embodied_evals.recording.tables import episode_path
+from embodied_evals.recording.verdict import Verdict
+from embodied_evals.rollout.regrade import RegradeJob
+from embodied_evals.spec.cases import Trial
+from embodied_evals.spec.task import Task
+
+
+class FailedAttempt(NamedTuple):
+    verdict: Verdict
+    episode: bytes
+    """The content of its file."""
+
+
+class FailedAttempts:
+    def __init__(self, tasks: Mapping[str, Task], folder: Path) -> None:
+        self._folder = folder
+        self._grader = RegradeJob(tasks, folder)
+        self._waiting: dict[tuple[str, str, int], FailedAttempt] = {}
+
+    def keep(self, attempt: FailedAttempt) -> None:
+        """Its episode is saved at once, where `--resume` would find it."""
+        self._save(self._waiting.setdefault(attempt.verdict.key, attempt))
+
+    def settle(self, latest: Verdict) -> Verdict:
+        """The verdict that stands, whose episode is then the one on disk."""
+        first = self._waiting.pop(latest.key, None)
+        if first is None or _repeats_failure(latest, first.verdict):
+            return latest
+        self._save(first)
+        return first.verdict
+
+    def left_by_lost_worker(self, trial: Trial) -> Verdict | None:
+        """The failure in an episode that was saved, and whose verdict never came."""
+        verdict = self._grader.regrade(Verdict(trial))
+        return verdict if verdict.has_failed else None
+
+    def _save(self, attempt: FailedAttempt) -> None:
+        write_whole(self._folder / episode_path(attempt.verdict.trial), attempt.episode)
+
+
+def _repeats_failure(second: Verdict, first: Verdict) -> bool:
+    broken = [name for name, rule in first.rules.items() if rule.passed is False]
+    return second.has_episode and second.has_failed and all(second.rules[name].passed is False for name in broken)
