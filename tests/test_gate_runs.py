@@ -59,6 +59,7 @@ def test_run_against_stops_early_to_fail_and_that_run_never_passes():
     hasty_once = rising(0.01, lambda joint1: abs(joint1 - first) < 1e-3, otherwise=0.05)
     result, stopped = against(baseline, lift(), hasty_once)
     assert (result.exit_status, len(stopped.verdicts)) == (1, 12)
+    assert ee.grade(stopped).exit_status == 3
     as_far = run(lift(), hasty_once, cases=12)
     for sides in ((as_far, stopped), (stopped, as_far), (as_far, ee.grade(stopped))):
         gate = ee.compare(*sides).gate
@@ -71,8 +72,9 @@ def test_run_against_keeps_a_suites_counts_and_runs_what_the_baseline_lacks():
     baseline = run(write("suite.yaml", {"tasks": entries}), cases=None)
     result, candidate = against(baseline, "suite.yaml", rising(0.01))
     assert result.gate.passed and candidate.trials.task.value_counts().to_dict() == {"few": 2, "many": 6}
-    result, _ = against(baseline, ["suite.yaml", "new.yaml"], rising(0.01))
-    assert result.exit_status == 3 and "does not pass 6 trials of new" in result.gate.open_questions[0]
+    write("suite.yaml", {"tasks": [*entries, {"task": "new.yaml", "count": 7}]})
+    result, _ = against(baseline, "suite.yaml", rising(0.01))
+    assert result.exit_status == 3 and "does not pass 7 trials of new" in result.gate.open_questions[0]
 
 
 def edit(file, old, new):
@@ -81,36 +83,53 @@ def edit(file, old, new):
     write(file, text.replace(old, new))
 
 
+OFFLINE_PYTHON = r"""#!/bin/bash
+# Stands in for `python -m venv FOLDER`. The pip there installs only `-e .`, of a project with a src folder.
+mkdir -p "$3/bin" && cd "$3" && touch installed
+echo "PATH=$PWD/bin:\$PATH" > bin/activate
+echo "grep -qx -- '-e .' \$3 && echo \$PWD/src > $PWD/installed" > bin/pip
+echo "PYTHONPATH=\$(cat $PWD/installed):\$PYTHONPATH exec $REAL_PYTHON -m embodied_evals \"\$@\"" > bin/embodied-evals
+chmod +x bin/*
+"""
+
+
 @pytest.fixture(scope="module")
 def pull_request(tmp_path_factory):
     """Runs the manual's workflow on an `init` project, after an edit. Gives the gate's status and summary."""
     workflow = re.search(r"```yaml\n(# \.github/.*?)```", (ROOT / "docs" / "compare.md").read_text(), re.S)[1]
     steps = yaml.safe_load(workflow)["jobs"]["gate"]["steps"]
-    install, run_base, run_new, compare = (step["run"] for step in steps if "run" in step)
-    base = tmp_path_factory.mktemp("workspace") / steps[1]["with"]["path"]
+    run_base, run_new, compare = (step for step in steps if "run" in step)
+    workspace = tmp_path_factory.mktemp("workspace")
+    base, new = (workspace / step["with"]["path"] for step in steps if "checkout" in step.get("uses", ""))
     ee.init(base)
     assert (base / ".github/workflows/gate.yml").read_text() == workflow
-    assert f"embodied-evals=={ee.__version__}" in (base / install.split()[-1]).read_text()
 
-    # The project gains weights, read from the working folder, and a small suite that keeps this test quick.
+    # The project gains weights in the working folder, a package of its own, and a small suite that keeps this quick.
     write(base / "weights.txt", "0.035")
-    edit(base / "policy.py", "= release_height\n", '= float(np.loadtxt("weights.txt"))\n')
+    write(base / "src/mybot.py", "EXTRA = 0")
+    edit(base / "requirements.txt", f"embodied-evals=={ee.__version__}", "-e .")
+    edit(base / "policy.py", "import numpy", "import mybot\nimport numpy")
+    edit(base / "policy.py", "= release_height\n", '= float(np.loadtxt("weights.txt")) + mybot.EXTRA\n')
     edit(base / "tasks/release.yaml", "- block-to-bin", "- {task: block-to-bin, count: 1}")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    python = write(tmp_path_factory.mktemp("bin") / "python", OFFLINE_PYTHON)
+    python.chmod(0o755)
+    variables = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}", "REAL_PYTHON": sys.executable}
+    variables["GITHUB_STEP_SUMMARY"] = str(workspace / "summary.md")
 
-    def step(line, checkout):
-        variables = os.environ | {"PATH": path, "GITHUB_STEP_SUMMARY": str(checkout / "summary.md")}
-        return subprocess.run(["bash", "-e", "-c", line], cwd=checkout, env=variables).returncode
+    def status(step):
+        folder = workspace / step.get("working-directory", ".")
+        return subprocess.run(["bash", "-e", "-c", step["run"]], cwd=folder, env=variables).returncode
 
-    # With nothing but the base branch there, it cannot have used a pull request's files. It runs once for them all.
-    assert step(run_base, base.parent) == 0
+    # The base runs once for all pull requests, beside one whose package could not even be imported.
+    write(shutil.copytree(base, new) / "src/mybot.py", "raise ImportError")
+    assert status(run_base) == 0
 
-    def gate(file, old, new):
-        checkout = Path(shutil.copytree(base, Path.cwd(), dirs_exist_ok=True))
-        shutil.copytree(base.parent, checkout, dirs_exist_ok=True)
-        edit(file, old, new)
-        assert step(run_new, checkout) == 0
-        return step(compare, checkout), (checkout / "summary.md").read_text()
+    def gate(file, old, changed):
+        for folder in (new, workspace / "recordings/new"):
+            shutil.rmtree(folder, ignore_errors=True)
+        edit(shutil.copytree(base, new, ignore=shutil.ignore_patterns("__pycache__")) / file, old, changed)
+        assert status(run_new) == 0
+        return status(compare), (workspace / "summary.md").read_text()
 
     return gate
 
@@ -119,7 +138,7 @@ def pull_request(tmp_path_factory):
     "file, old, new, status, words",
     [
         ("scenes/bench.yaml", "color: brown", "color: white", 0, "gate passed"),
-        ("weights.txt", "0.035", "0.15", 1, r"It breaks no\_drop"),
+        ("src/mybot.py", "0", "0.115", 1, r"It breaks no\_drop"),
         ("safety/careful.yaml", "no_drop:", "# no_drop:", 3, r"safety.no\_drop changed"),
     ],
 )
