@@ -120,7 +120,7 @@ class Motion:
 
     def half_thickness(self, body):
         """Of its thinnest shape, in metres."""
-        return min(self.model.geom_aabb[shape.geom, 3:].min() for shape in self.shapes(body))
+        return min((self.model.geom_aabb[shape.geom, 3:].min() for shape in self.shapes(body)), default=FAR)
 
     def steps_apart(self, one, other):
         """At most how much the distance between two bodies changes in each physics step. Metres, shape (N,)."""
