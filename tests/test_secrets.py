@@ -118,17 +118,36 @@ SURE = [
     *({name: "VALUE"} for name in ("api_key", "apiKey", "X-Api-Key", "db_password", "hf_token", "token", "auth")),
     {"credentials": {"user": ["VALUE"]}},
     {"client": {"headers": {"Cookie": "VALUE"}}},
-    {"wandb_key": "0123456789abcdefVALUE"},
+    {"redis_pass": "VALUE"},
     {"server": "redis://:VALUE@host:6379"},
     {"server": "https://bob:a/b#VALUE@host"},
     {"server": "https://host/a?b=c&access_token=VALUE"},
-    {"database": "host=db password=VALUE"},
     {"words": ["--api-key", "VALUE"]},
+]
+DOUBTFUL = [
+    *({name: "VALUE"} for name in ("key", "arm_key", "render_pass")),
+    {"headers": {"X-Model": "VALUE"}},
+    {"url": "ws://host?a=VALUE"},
+    {"url": "ws://host:80?key=VALUE@v2"},
+    {"wandb_key": "0123456789abcdefVALUE"},
+    {"database": "host=db password=VALUE"},
+    {"database": "Endpoint=x;AccountKey=q81b27VALUE=="},
     {"anything": "sk-proj-0123456789VALUE"},
     {"anything": "use hf_0123456789abcdefVALUE"},
+    {"extra": "X-Api-Key: VALUE"},
+    {"extra": "header=Authorization: Token VALUE"},
+    {"extra": "Cookie: a=b; c=VALUE"},
+    {"extra": "password = 'two VALUE'"},
+    {"extra": [["X-Api-Key", "VALUE"]]},
 ]
-DOUBTFUL = [{"key": "VALUE"}, {"arm_key": "VALUE"}, {"headers": {"X-Model": "VALUE"}}, {"url": "ws://host?a=VALUE"}]
-INNOCENT = [{name: "VALUE"} for name in ("obs_key", "max_tokens", "keyframe", "api_key_env", "eos_token", "author")]
+INNOCENT = [
+    *({name: "VALUE"} for name in ("obs_key", "max_tokens", "keyframe", "api_key_env", "eos_token", "author")),
+    {"model": "xai-grok-4-fast-reasoning-VALUE"},
+    {"model": "sk-manipulation-7b-VALUE"},
+    {"checkpoint_key": "runs/20270104120000/VALUE.pt"},
+    {"prompt": "pick up the token: VALUE"},
+    {"things": ["cookie", "VALUE"]},
+]
 
 
 @pytest.mark.parametrize("args", [*SURE, *DOUBTFUL, *INNOCENT], ids=json.dumps)
@@ -142,3 +161,14 @@ def test_a_secret_is_found_again_when_it_is_cut_short_or_quoted(monkeypatch):
     redactor = Redactor({"password": "correct horse/battery", "pin_code_secret": 123456}).with_environment()
     said = "correct horse/b; correct%20horse%2Fbattery; 123456; from-the-environment; 1234567"
     assert redactor.text(said) == "[hidden]; [hidden]; [hidden]; [hidden]; 1234567"
+
+
+def test_the_secrets_in_the_environment_are_told_from_its_paths_and_words(monkeypatch):
+    secrets = {"AWS_SECRET_ACCESS_KEY": "/q81b27/c93d4e5", "REDIS_PASS": "q7w8e9", "SMTP_PW": "correcthorse"}
+    secrets |= {"OPENAI_KEY": "z81b27c93d4e5f6", "MY_LLM": "y81b27c93"}
+    plain = {"APP_CREDENTIALS": str(Path.cwd() / "gone.json"), "SORT_BY_KEY": "position", "USE_AUTH": "true"}
+    for name, value in (secrets | plain | {"DATABASE": "postgres://me:x81b27@db"}).items():
+        monkeypatch.setenv(name, value)
+    redactor = Redactor({"api_key_env": "MY_LLM"}).with_environment()
+    assert {redactor.text(value) for value in (*secrets.values(), "x81b27")} == {"[hidden]"}
+    assert [redactor.text(value) for value in plain.values()] == ["gone.json", "position", "true"]

@@ -1,7 +1,7 @@
 """Keeps keys, passwords and home folders out of what is stored and shared.
 
-A value that is surely a secret is hidden, and left out of hashes, so that it can be renewed. One that only may be a
-secret is hidden too, but it still changes the hash.
+A value whose name says that it is a secret is hidden, and left out of hashes, so that it can be renewed. So are the
+user and password of an address. Any other that may be a secret is hidden too, but it still changes the hash.
 """
 
 from __future__ import annotations
@@ -9,10 +9,11 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
@@ -32,16 +33,19 @@ _Replace = Callable[[Any, Secrecy], Any]
 _SECRET_NAME = re.compile(
     r"(pass(word|wd|phrase|code)|secret|credential|authori[sz]ation|bearer|cookie|(^|_)(pwd|auth|creds|jwt)"
     r"|(api|access|secret|private|auth|licen[sc]e|subscription|ssh)_?key"
+    r"|(db|database|redis|mongo|mysql|pg|postgres|smtp|mail|mqtt|ftp|ssh|proxy|admin|user)_?(pass|pw)"
     r"|(^|(api|access|auth|bearer|refresh|session|security|secret|hf|hub|github)_?)token|x_amz_signature)s?$"
 )
 _DOUBTFUL_NAME = re.compile(
-    r"(^|_)(keys?|auth|headers?|signature|webhook|login|pw)(_|$)|(^|_)pass$|token(_|$)|passw|secret|credential|apikey"
+    r"(^|_)(keys?|auth|headers?|signature|webhook|login|pw|psk)(_|$)|(^|_)(pass|pat)$|token(_|$)"
+    r"|passw|secret|credential|apikey"
 )
 _INNOCENT_NAME = re.compile(
     r"_(env|var|file|path|dir|folder|len|length|size|dim|count|limit|budget|index|type|mode|frames?|points?|steps?)$"
     r"|(^|_)(obs|observation|image|img|rgb|depth|video|cam|camera|state|proprio|action|input|output|goal|target|reward"
     r"|lang|language|prompt|instruction|norm|unnorm|stats|sort|dict|rng|prng|random|eos|bos|pad|sep|cls|unk|mask|stop"
-    r"|start|end|max|min|num|n|per)_(key|token)s?$|(low|high|band|first|second|forward|single|multi)_pass$"
+    r"|start|end|max|min|num|n|per|checkpoint|ckpt|weights)_(key|token)s?$"
+    r"|(low|high|band|first|second|forward|single|multi)_pass$"
 )
 _KEY_SHAPES = re.compile(
     r"(?<![\w-])(?:(?:sk-|[spr]k_(?:live|test)_)(?=[\w-]*[A-Za-z0-9]{10})[\w-]+|"
@@ -51,14 +55,19 @@ _KEY_SHAPES = re.compile(
     r"|(?<=hooks\.slack\.com/services/)[\w/]+|(?<=/api/webhooks/)[\w/-]+"
     r"|(?:(?<=Bearer )|(?<=Basic )|(?<=Api-Key ))(?=[\w.~+/-]*[\d=])[\w.~+/=-]{8,}"
 )
-_USER_INFO = re.compile(r"(?<=://)[^\s/'\"]+(?=@)|(?<=://)[^\s/:'\"]+:(?!\d+/)[^\s@'\"]+(?=@)")
+_USER_INFO = re.compile(r"(?<=://)[^\s/?#'\"]+(?=@)|(?<=://)[^\s/?#:'\"]*:(?!\d+[/?#])[^\s@'\"]+(?=@)")
 _BARE_USER_INFO = re.compile(r"^[\w.-]+:[^\s/@]+(?=@[\w-]+[.:])")
 _ADDRESS_WITH_QUERY = re.compile(r"(?:://|:\d+|(?<![^\s'\"(])/)[^\s?#'\"]*[?#][^\s'\"<>]+")
 _QUERY_VALUE = re.compile(r"(?<=[?&#;])(?P<name>[^=&#;?]+)=(?P<value>[^&#;]+)")
 _ASSIGNMENT = re.compile(
-    r"""(?<![\w.-])(?:--(?P<flag>[\w-]+)[ =]|(?P<name>[\w.-]+)(?:=|['"]: ?(?=['"])))['"]?(?P<value>[^\s'",;&)}]+)"""
+    r"""(?<![\w.-])(?:--(?P<flag>[\w-]+)[ =]|(?P<name>[\w.-]+)['"]?(?P<sign> ?= ?|:[ \t]*))"""
+    r"""(?=(?P<quote>['"])?(?:(?i:Bearer|Basic|Token) )?(?P<value>(?(quote)[^'"\n]+|[^\s'",;&)}]+)))"""
 )
-_RANDOM_LOOKING = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{12})[\w+/=.-]{16,}")
+_COOKIES = re.compile(r"(?i:(?<=cookie: ))[^\s='\"]+=[^\n'\"]+")
+_WORD = re.compile(r"([A-Z]?[a-z]{1,14}|[A-Z]{1,14})\d{0,4}[a-z]?|\d{1,8}[A-Za-z]{0,2}|")
+_EVERYDAY_WORDS = ("token", "tokens", "secret", "secrets", "cookie", "cookies", "bearer", "credentials", "auth")
+_NAMES_A_PASSWORD = re.compile(r"(?i)(pass|pw)$")
+_NAMES_A_VARIABLE = re.compile(r"(?i)(.+?)_?(env|var|env_var)")
 _PATH_START = r"(?:(?<![\w.~/+-])|(?<=file://))"
 _ANY_HOME = re.compile(_PATH_START + r"(?:(?:/[\w.-]+){0,3}?/(?:home|Users)/[\w.@-]+|/root)(?=/)")
 _PACKED = re.compile(r"[A-Za-z0-9+/]{200,}=*")
@@ -75,6 +84,7 @@ class Redactor:
     def __init__(self, *arguments: Any, folder: Path | None = None) -> None:
         self._secrets: set[str] = set()
         _replaced(list(arguments), Secrecy.NONE, self._learn)
+        self._key_variables = set(_key_variables(arguments))
         base = (folder or Path()).absolute()
         self._folder = _paths_pattern({base, base.resolve()}, "/")
         self._home = _paths_pattern({Path.home(), Path.home().resolve()}, r"(?![\w.-])")
@@ -82,9 +92,12 @@ class Redactor:
     def with_environment(self) -> Redactor:
         """Knows the keys in environment variables too, which an error may repeat."""
         for name, value in os.environ.items():
-            is_a_key = len(value) >= _TELLING and not value.startswith("/")
-            if is_a_key and _secrecy(name, value) == Secrecy.SURE:
+            if name in self._key_variables or _holds_a_secret(name, value):
                 self._learn(value, Secrecy.SURE)
+            for user_info in _USER_INFO.findall(value):
+                password = user_info.rpartition(":")[2]
+                if not _is_words(password):
+                    self._learn(password, Secrecy.SURE)
         return self
 
     def text(self, text: str) -> str:
@@ -119,7 +132,7 @@ class Redactor:
     def _entry(self, key: Any, value: Any) -> tuple[Any, Any]:
         if not isinstance(key, str):
             return key, self.data(value)
-        is_secret = isinstance(value, str) and len(value) >= _TELLING and _secrecy_of_name(key) == Secrecy.SURE
+        is_secret = isinstance(value, str) and len(value) >= _TELLING and secrecy_of_name(key) == Secrecy.SURE
         # Short keys are the data's own structure, which a weak password such as "name" must not break.
         own_key = self.text(key) if len(key) >= 2 * _TELLING else key
         return own_key, HIDDEN if is_secret else self.data(value)
@@ -145,7 +158,7 @@ def _hide(value: Any, secrecy: Secrecy) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _secrecy_of_name(name: str) -> Secrecy:
+def secrecy_of_name(name: str) -> Secrecy:
     words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
     if _INNOCENT_NAME.search(words):
         return Secrecy.NONE
@@ -154,18 +167,51 @@ def _secrecy_of_name(name: str) -> Secrecy:
     return Secrecy.MAYBE if _DOUBTFUL_NAME.search(words) else Secrecy.NONE
 
 
-def _secrecy(name: str, value: Any) -> Secrecy:
-    secrecy = _secrecy_of_name(name)
-    return Secrecy.SURE if secrecy and isinstance(value, str) and _RANDOM_LOOKING.fullmatch(value) else secrecy
+def _is_words(text: str) -> bool:
+    """Such as `grok-4-fast`, `cube_pos` or a number, and unlike any key that a machine made."""
+    return all(map(_WORD.fullmatch, re.split(r"[-_./ ]", text)))
+
+
+def _holds_a_secret(variable: str, value: str) -> bool:
+    """A key may start with a slash, as a path does, but no folder has the name that follows."""
+    secrecy = secrecy_of_name(variable)
+    if not secrecy or variable == "PWD":
+        return False
+    if value.startswith("/") and os.path.exists("/" + value.split("/")[1]) and value[1:2] != "/":  # noqa: PTH110
+        return False
+    is_named_so = secrecy == Secrecy.SURE or _NAMES_A_PASSWORD.search(variable)
+    return not _is_words(value) or bool(is_named_so and len(value) >= _TELLING)
+
+
+def _key_variables(arguments: Any) -> Iterator[str]:
+    """The environment variables that arguments such as `api_key_env` name."""
+    if isinstance(arguments, Mapping):
+        for key, value in arguments.items():
+            found = _NAMES_A_VARIABLE.fullmatch(str(key))
+            if found and secrecy_of_name(found[1]) and isinstance(value, str):
+                yield value
+        arguments = list(arguments.values())
+    for part in arguments if isinstance(arguments, list | tuple) else ():
+        yield from _key_variables(part)
+
+
+def _secrecy_after(word: Any) -> Secrecy:
+    """Of the next in a list, as after `--api-key`, or in a header that is given as a pair."""
+    if not isinstance(word, str) or not re.fullmatch(r"[\w-]+", word) or word.lower() in _EVERYDAY_WORDS:
+        return Secrecy.NONE
+    secrecy = secrecy_of_name(word)
+    if word.startswith("--"):
+        return secrecy
+    return Secrecy.MAYBE if secrecy == Secrecy.SURE else Secrecy.NONE
 
 
 def _replaced(value: Any, secrecy: Secrecy, replace: _Replace) -> Any:
     """JSON data with each secret replaced. `secrecy` is what the names above it say."""
     if isinstance(value, Mapping):
-        return {key: _replaced(part, max(secrecy, _secrecy(str(key), part)), replace) for key, part in value.items()}
+        return {key: _replaced(part, max(secrecy, secrecy_of_name(str(key))), replace) for key, part in value.items()}
     if isinstance(value, list | tuple):
-        flags = ["", *(part if str(part).startswith("--") else "" for part in value)]
-        return [_replaced(part, max(secrecy, _secrecy(flags[i], part)), replace) for i, part in enumerate(value)]
+        pairs = itertools.pairwise([None, *value])
+        return [_replaced(part, max(secrecy, _secrecy_after(before)), replace) for before, part in pairs]
     if not isinstance(value, str):
         is_plain = value is None or isinstance(value, bool | float) or len(str(value)) < _SHORTEST
         return value if is_plain or not secrecy else replace(value, secrecy)
@@ -176,27 +222,42 @@ def _replaced(value: Any, secrecy: Secrecy, replace: _Replace) -> Any:
 
 
 def _replaced_in_text(text: str, replace: _Replace) -> str:
-    def sure(found: re.Match[str]) -> str:
-        return replace(found[0], Secrecy.SURE)
-
-    def value_as(found: re.Match[str], secrecy: Secrecy) -> str:
-        return found[0].removesuffix(found["value"]) + replace(found["value"], secrecy)
+    def maybe(found: re.Match[str]) -> str:
+        return replace(found[0], Secrecy.MAYBE)
 
     def query_value(found: re.Match[str]) -> str:
-        is_secret = found["name"] in ("key", "sig")
-        return value_as(found, Secrecy.SURE if is_secret else _secrecy(found["name"], found["value"]))
-
-    def assignment(found: re.Match[str]) -> str:
-        secrecy = _secrecy(found["flag"] or found["name"], found["value"])
-        is_secret = secrecy == Secrecy.SURE and len(found["value"]) >= _SHORTEST
-        return value_as(found, secrecy) if is_secret else found[0]
+        name = found["name"]
+        secrecy = Secrecy.SURE if name == "sig" else secrecy_of_name(name)
+        return f"{name}={replace(found['value'], secrecy)}"
 
     if len(text) < _TELLING:
         return text
-    text = _USER_INFO.sub(sure, _KEY_SHAPES.sub(sure, text))
-    text = _BARE_USER_INFO.sub(lambda found: replace(found[0], Secrecy.MAYBE), text)
+    text = _USER_INFO.sub(lambda found: replace(found[0], Secrecy.SURE), text)
+    text = _KEY_SHAPES.sub(lambda found: found[0] if _is_words(found[0]) else maybe(found), text)
+    text = _COOKIES.sub(maybe, _BARE_USER_INFO.sub(maybe, text))
     text = _ADDRESS_WITH_QUERY.sub(lambda address: _QUERY_VALUE.sub(query_value, address[0]), text)
-    return _ASSIGNMENT.sub(assignment, text)
+    return _replaced_after_names(text, replace)
+
+
+def _replaced_after_names(text: str, replace: _Replace) -> str:
+    """As in `password=VALUE`, `--token VALUE` and `X-Api-Key: VALUE`."""
+    parts, end = list[str](), 0
+    for found in _ASSIGNMENT.finditer(text):
+        if found.start("value") >= end and _assigns_a_secret(found):
+            parts += text[end : found.start("value")], replace(found["value"], Secrecy.MAYBE)
+            end = found.end("value")
+    return "".join([*parts, text[end:]])
+
+
+def _assigns_a_secret(found: re.Match[str]) -> bool:
+    name, value = found["flag"] or found["name"], found["value"]
+    secrecy = secrecy_of_name(name)
+    if not secrecy or len(value) < _SHORTEST or value.startswith(("{", "[")):
+        return False
+    may_be_prose = ":" in (found["sign"] or "") and not found["quote"] and name.lower() in _EVERYDAY_WORDS
+    if secrecy == Secrecy.SURE and not may_be_prose:
+        return True
+    return len(value) >= _TELLING and not _is_words(value)
 
 
 def _without(secret: str, text: str) -> str:
