@@ -87,6 +87,56 @@ def test_whatever_a_policy_uses_changes_its_hash_and_stops_a_resume(way, no_work
     assert first_actions(resumed) == [0.1, 0.1] and resumed.manifest["policy"] == first.manifest["policy"]
 
 
+def repoint():
+    Path("latest").unlink(), Path("latest").symlink_to("spare/2")
+
+
+CHOOSERS = {
+    "a glob": ("max(glob.glob('ckpt/[0-9]'))", lambda: set_gain("ckpt/2", 0.2)),
+    "a listing": ("max(Path('ckpt').iterdir())", lambda: set_gain("ckpt/2", 0.2)),
+    "a new folder": ("max(Path().rglob('1'))", lambda: set_gain("new/1", 0.2)),
+    "a test": ("'better' if os.path.exists('better') else 'ckpt/1'", lambda: set_gain("better", 0.2)),
+    "a link": ("Path('tsetal'[::-1]).resolve()", repoint),
+    "a variable": ("os.environ['CHOICE']", lambda: os.environ.update(CHOICE="spare/2")),
+    "an unset variable": ("os.getenv('OTHER', 'ckpt/1')", lambda: os.environ.update(OTHER="spare/2")),
+    "a copied variable": ("dict(os.environ)['CHOICE']", lambda: os.environ.update(CHOICE="spare/2")),
+}
+
+
+@pytest.mark.parametrize("way", CHOOSERS)
+def test_what_chooses_a_policys_weights_stops_a_resume_when_it_changes(way, no_workers, monkeypatch):
+    choice, change = CHOOSERS[way]
+    write("p.py", f"{HERE}import glob\ndef act(obs): return [float(open({choice}).read())]")
+    set_gain("ckpt/1", 0.1), set_gain("spare/2", 0.2), Path("latest").symlink_to("ckpt/1")
+    monkeypatch.setenv("CHOICE", "ckpt/1"), monkeypatch.setenv("OTHER", ""), monkeypatch.delenv("OTHER")
+    task, options = slider_task(), {"cases": 2, "out": "runs/first", "resume": True}
+    cut_off(run(task, "p.py:act", **options))
+    monkeypatch.setenv("UNRELATED", "1"), write("ckpt/.1.swp", ""), write("ckpt/0.log", ""), run(task)
+    assert first_actions(run(task, "p.py:act", **options)) == [0.1, 0.1]
+    change()
+    with pytest.raises(ee.InputError, match=r"cannot resume, because .* the policy.*, changed"):
+        run(task, "p.py:act", **options)
+
+
+def test_a_checkpoint_that_appears_during_a_run_stops_it(no_workers):
+    write("p.py", "import glob\ndef act(obs): return [float(open(max(glob.glob('ckpt/*'))).read())]")
+    set_gain("ckpt/1", 0.1)
+    with pytest.raises(ee.InputError, match=r"ckpt/.* changed during the run"):
+        run(slider_task(), "p.py:act", cases=3, batch_size=1, progress=lambda n, _: n >= 1 and set_gain("ckpt/2", 0.2))
+
+
+def test_a_variable_counts_by_its_digest_unless_it_is_a_secret(no_workers, monkeypatch):
+    def policy_with(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        return policy_of(slider_task(), "p.py:act")
+
+    write("p.py", "import os\nos.getenv('MODE'), os.getenv('MY_API_KEY'), os.getenv('HOME')\nact = lambda obs: [0]")
+    first = policy_with(MODE="careful", MY_API_KEY="one")
+    assert list(first["lookups"]) == ["env:MODE"] and "careful" not in str(first)
+    assert first == policy_with(MY_API_KEY="two") and first["hash"] != policy_with(MODE="bold")["hash"]
+
+
 def test_the_hash_is_the_same_wherever_and_however_a_policy_runs(monkeypatch):
     source = "def act(obs, weights):\n import gain\n return [gain.GAIN * float(open(weights).read())]"
     write("one/app/p.py", source), set_gain("one/app/gain.py", 2), set_gain("one/data/w.txt", 0.1)

@@ -12,11 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import COMMAND, first_actions, hashes, run, slider_task, write
+from helpers import COMMAND, cut_off, first_actions, hashes, run, slider_task, write
 
 import embodied_evals as ee
+from embodied_evals.guest.sighting import Kind, Sighting
 from embodied_evals.policies.actors import ServedActor
 from embodied_evals.policies.clock import Clock
+from embodied_evals.spec.carried_state import CarriedState
 
 # In each, `count()` gives 1, 2, 3 and so on.
 COUNTERS = {
@@ -162,10 +164,87 @@ def test_a_file_may_hold_state_within_a_trial_and_not_across_trials(no_workers):
     write("p.py", source + " def reset(self, seed): FILE.write_text('0')")
     assert all_actions(run(slider_task(), "p.py:act", cases=3)) == [[1, 2, 3]] * 3
     write("p.py", source), Path("n.txt").unlink()
-    for cause in ("is written in one trial, and read", "changed during the run"):
-        with pytest.raises(ee.InputError, match=cause):
+    for _ in ("at first", "with what that left"):
+        with pytest.raises(ee.InputError, match="is written in one trial, and read"):
             run(slider_task(), "p.py:act", cases=3)
     assert len(list(Path().rglob("*.h5"))) == 3
+
+
+LEARNER = """
+import glob, logging, os, pathlib, sqlite3, tempfile, numpy as np
+{loading}
+class act:
+    def reset(self, seed): self.knows = bool({recall})
+    def act(self, obs):
+        if not self.knows and obs["time"] > 0.07: {learn}
+        return [self.knows]
+"""
+LEFT_ON_DISK = {
+    "a cache": ("os.path.exists('c') and open('c').read()", "pathlib.Path('c').write_text('1')", ""),
+    "through a library": ("os.access('c.npy', 0) and np.load('c.npy')", "np.save('c', 1)", ""),
+    "a marker": ("pathlib.Path('c').is_file()", "pathlib.Path('c').touch()", ""),
+    "a folder": ("os.path.isdir('c')", "os.makedirs('c', exist_ok=True)", ""),
+    "a listing": ("glob.glob('c_*')", "open(f'c_{id(self)}', 'w').close()", ""),
+    "a size": ("os.path.getsize('c')", "print(file=open('c', 'a'), flush=True)", "open('c', 'a').close()"),
+    "a+": ("open('c', 'a+').tell()", "print(file=open('c', 'a+'), flush=True)", ""),
+    "r+": ("open('c', 'r+').read()", "print(file=open('c', 'r+'), flush=True)", "open('c', 'a').close()"),
+    "a database": (
+        "DB.execute('select * from t').fetchall()",
+        "DB.executescript('insert into t values (1)')",
+        "DB = sqlite3.connect('c'); DB.execute('create table if not exists t(z)')",
+    ),
+    "read as it loads": ("KNOWS", "global n; n = open('c', 'w').close()", "KNOWS = os.path.exists('c')"),
+}
+
+
+def write_learner(recall, learn, loading):
+    write("p.py", LEARNER.format(recall=recall, learn=learn, loading=loading))
+
+
+@pytest.mark.parametrize("way", LEFT_ON_DISK)
+def test_what_a_trial_leaves_on_disk_for_the_next_is_refused_and_so_is_a_resume(way, no_workers):
+    write_learner(*LEFT_ON_DISK[way])
+    for _ in ("run", "resume"):
+        with pytest.raises(ee.InputError, match=r"^c\S* is written in one trial"):
+            run(slider_task(), "p.py:act", cases=3, batch_size=1, out="out", resume=True)
+    kept = [each for each in ee.Experiment("out").verdicts if each.has_episode]
+    assert not any(ee.Experiment("out").episode(each)["raw_actions"].any() for each in kept)
+
+
+def test_workers_may_tell_of_a_marker_in_any_order():
+    for sightings in itertools.permutations([Sighting("c", "", Kind.CREATED), Sighting("c", ".", Kind.TEST)]):
+        state = CarriedState({})
+        for each in sightings:
+            state.add("c", each)
+        assert state.file == "c"
+
+
+def test_logs_scratch_files_and_a_librarys_own_cache_are_no_state(no_workers, monkeypatch):
+    cache = "import os\ndef warm():\n if os.path.exists('kernel'): open('kernel').read()\n else: open('kernel', 'w')"
+    write("site-packages/compiler.py", cache), monkeypatch.syspath_prepend("site-packages")
+    loading = """
+import compiler
+if not os.path.exists("table.csv"): pathlib.Path("table.csv").write_text("head")
+if not os.path.exists("built.npy"): np.save("built", 0)
+def chores():
+    compiler.warm(), os.makedirs("logs/a", exist_ok=True), pathlib.Path("plots").mkdir(exist_ok=True)
+    if not os.path.isdir("videos"):
+        os.mkdir("videos")
+    logging.FileHandler("logs/a/p.txt").close(), open("table.csv", "a").write("row"), np.savetxt("plots/last", [1])
+    with tempfile.TemporaryDirectory() as folder:
+        os.path.exists(f"{folder}/x"), os.listdir(folder), glob.glob("*.npy")
+"""
+    write_learner("np.load('built.npy')", "chores()", loading)
+    cut_off(run(slider_task(), "p.py:act", cases=4, batch_size=2, out="out"))
+    resumed = run(slider_task(), "p.py:act", cases=4, out="out", resume=True)
+    assert all_actions(resumed) == [[0, 0, 0]] * 4 and resumed.manifest["notes"] == []
+
+
+def test_any_environment_variable_is_state(no_workers, monkeypatch):
+    monkeypatch.setenv("LEARNT", "")
+    write_learner("os.environ['learnt'.upper()]", "os.environ['learnt'.upper()] = '1'", "")
+    with pytest.raises(ee.InputError, match="keeps state in the environment variable LEARNT"):
+        run(slider_task(), "p.py:act", cases=2, batch_size=1)
 
 
 def test_a_policy_cannot_widen_its_own_bounds():

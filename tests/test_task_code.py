@@ -4,10 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import mujoco
 import pytest
 from helpers import cut_off, run, slider_task, write
 
 import embodied_evals as ee
+from embodied_evals import spec
+from embodied_evals.guest.packages import packages_of
 
 PLUGIN = """
 import embodied_evals as ee
@@ -111,6 +114,40 @@ def test_an_environment_is_known_by_the_modules_behind_its_file():
     before = ee.load_task(task).stored["code"]
     write("worlds.py", Path("worlds.py").read_text() + "\n")
     assert list(before) == ["environment"] and ee.load_task(task).stored["code"] != before
+
+
+def install(name, version, source):
+    write(f"site-packages/{name}/__init__.py", source)
+    write(f"site-packages/{name}.dist-info/METADATA", f"Name: {name}\nVersion: {version}\n")
+    write(f"site-packages/{name}.dist-info/RECORD", f"{name}/__init__.py,,\n")
+
+
+def test_an_installed_environment_is_known_by_its_package_and_its_simulator(monkeypatch):
+    worlds = Path(__file__).with_name("foreign_worlds.py").read_text()
+    install("bench", "1.0", worlds), write("env.py", "from bench import Ram")
+    monkeypatch.setenv("PYTHONPATH", str(Path("site-packages").absolute()))
+    task = write("ram.yaml", {"scene": {"gymnasium": {"env": "env.py:Ram"}}, "goal": 'signal("success") > 0.5'})
+    packages = ee.load_task(task).stored["task"]["scene"]["gymnasium"]["found"]["packages"]
+    assert packages == packages_of([Path("site-packages/bench").absolute()]) | {"mujoco": mujoco.__version__}
+    assert packages["bench"].startswith("1.0 ")
+
+
+@pytest.mark.parametrize("supervisor", ["guards:act", "shim.py:act"])
+def test_a_supervisor_and_a_plugin_are_known_by_their_installed_packages_and_variables(supervisor, monkeypatch):
+    def code_with(version, source):
+        install("guards", version, source), spec.code._plugins.clear()
+        return ee.load_task(task).stored["code"]
+
+    install("guards", "1.0", ""), monkeypatch.syspath_prepend("site-packages")
+    write("shim.py", "import os\nfrom guards import act\ndef pace(): return os.getenv('PACE')")
+    write("terms.py", "import embodied_evals as ee\n@ee.signal\ndef level(trace):\n import guards")
+    own = {"supervisor": {"policy": supervisor, "when": "signal('time') > 0.01"}, "safety": {"low": "level() < 9"}}
+    task = slider_task(plugins="terms.py", **own)
+    first = code_with("1.0", "LOW = 1")
+    for other in (code_with("2.0", "LOW = 1"), code_with("1.0", "LOW = 2")):
+        assert other["terms"] != first["terms"] and other["supervisor"] != first["supervisor"]
+    monkeypatch.setenv("PACE", "2")
+    assert (code_with("1.0", "LOW = 1") == first) == (supervisor == "guards:act")
 
 
 def test_a_regrade_keeps_all_that_was_run():

@@ -5,17 +5,27 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import random
+import re
+import sys
+import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from embodied_evals.guest.file_watch import Sighting, texts_in
-from embodied_evals.guest.scope import Scope, unwatched
+from embodied_evals.guest.bytecode import usage_of
+from embodied_evals.guest.file_watch import texts_in
+from embodied_evals.guest.hooks import unwatched
+from embodied_evals.guest.packages import SIMULATORS, packages_of
+from embodied_evals.guest.scope import Scope, place_of
+from embodied_evals.guest.sighting import Sighting
 from embodied_evals.guest.sketch import Sketch
 
 _TAPS = {"mujoco": "mujoco_tap", "pybullet": "bullet_tap"}
 _FLAGS = ("is_success", "success")
 _PROBE_STEPS = 10
+_FRAMEWORK = re.compile(r"gym(nasium)?($|\.(?!envs\.(?!registration)))")
+"""The modules of Gymnasium other than its own environments."""
 
 
 class _Slot:
@@ -31,6 +41,8 @@ class Service:
         self._settings, self._found = settings, settings.get("found") or {}
         self._slots: list[_Slot] = []
         self._stepping: _Slot | None = None
+        self._stepped_by: set[str] = set()
+        """The modules between the environment and its physics."""
         for package, tap in _TAPS.items():
             if importlib.util.find_spec(package):
                 importlib.import_module(f"{__package__}.{tap}").listen(self._tap_of)
@@ -68,6 +80,8 @@ class Service:
         found["is_varied"] = any(self._try(slot, seed)[2] != first for seed in range(1, 6))
         found["is_leaky"] = self._try(slot, 0)[2] != first
         found["is_repeatable"] = not found["is_leaky"] or self._try(_Slot(self._make()), 0)[2] == first
+        with unwatched():
+            found["packages"] = self._packages(slot.env, tap.simulator)
         limits = [getattr(getattr(slot.env, "spec", None), "max_episode_steps", None)]
         limits += [getattr(_core(slot.env), key, None) for key in ("max_path_length", "horizon")]
         return {"found": found, "model": sketch.model(), "steps": next(filter(None, limits), None)}
@@ -103,6 +117,16 @@ class Service:
             raise RuntimeError("the environment's joints or meshes differ from one reset to the next")
         results, slot.tap = slot.tap.results(), None
         return results
+
+    def _packages(self, env: Any, simulator: str) -> dict[str, str]:
+        """The installed ones that register, define, wrap or simulate it, and those that the user's files import."""
+        modules = {self._settings["env"].rpartition(":")[0], *self._stepped_by, *_modules_behind(env)}
+        for source in self._scope.files.mentions.sources:
+            code = compile(source.read_bytes(), str(source), "exec", dont_inherit=True)
+            modules.update(each.module for each in usage_of(code).imports if not each.level)
+        own = {name for name in modules if not _FRAMEWORK.match(name)}
+        own.update(name for name in SIMULATORS if name in simulator.lower())
+        return packages_of(place_of(sys.modules.get(name)) for name in own)
 
     def _make(self) -> Any:
         name, args = self._settings["env"], self._settings["args"]
@@ -146,6 +170,7 @@ class Service:
             return None
         if slot.tap is None:
             slot.tap = kind(*source)
+            self._stepped_by.update(str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
         elif slot.tap.source[-1] is not source[-1] and slot.tap.source != source:
             raise RuntimeError("the environment steps more than one simulation")
         return slot.tap
@@ -156,6 +181,17 @@ class Service:
 
 def _core(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
+
+
+def _modules_behind(env: Any) -> Iterator[str]:
+    """Those of its classes and wrappers, and of what makes it."""
+    maker = getattr(getattr(env, "spec", None), "entry_point", None)
+    yield maker.partition(":")[0] if isinstance(maker, str) else str(getattr(maker, "__module__", ""))
+    layers: list[Any] = []
+    while env is not None and not any(env is each for each in layers):
+        layers.append(env)
+        yield from (str(kind.__module__) for kind in type(env).__mro__)
+        env = getattr(env, "__dict__", {}).get("env")
 
 
 def _still(env: Any) -> np.ndarray:

@@ -1,11 +1,10 @@
-"""The files that one piece of the user's code has read, named or written, and how each stood at the time."""
+"""The files that one piece of the user's code has read, named, looked for or written, and how each stood."""
 
 from __future__ import annotations
 
 import contextlib
 import filecmp
 import os
-import stat
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,28 +15,11 @@ from embodied_evals.guest.mentions import Mentions
 from embodied_evals.guest.onnx_files import external_files
 from embodied_evals.guest.ownership import absolute, is_within
 from embodied_evals.guest.path_uses import PathUses
+from embodied_evals.guest.sighting import Kind, Sighting, names_in, presence_of, stamp_of
+from embodied_evals.guest.trial_files import TrialFiles
+from embodied_evals.guest.variables import Variables
 
 _LIBRARY_SUFFIXES = {".so", ".dylib", ".pyd"}
-
-
-class Sighting(NamedTuple):
-    path: str
-    stamp: str
-    """It changes whenever the file does. It is empty for a file that is gone."""
-    is_output: bool = False
-    """Whether the code wrote the file without having read it."""
-    digest: str = ""
-    """Of the content. Whoever gets the sighting fills it in, so that a big file is hashed once for all workers."""
-
-
-def stamp_of(path: str | Path) -> str:
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except (OSError, ValueError):
-        return ""
-    if not stat.S_ISREG(status.st_mode):
-        return ""
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
 def texts_in(arguments: Any) -> Iterator[str]:
@@ -60,24 +42,32 @@ def files_named(text: str) -> list[Path]:
     return []
 
 
+class _Handle(NamedTuple):
+    """A file that may still be open, and so change unseen."""
+
+    stamp: str
+    can_read: bool
+    is_from_loading: bool
+
+
 class FileWatch:
     """`home` is the folder of the code, if it has one."""
 
     def __init__(self, home: Path | None = None) -> None:
         self.mentions = Mentions()
+        self.trials = TrialFiles()
+        self.variables = Variables()
         self.refusal = ""
-        """Why the code cannot be evaluated, once that shows: a path could mean two files, or a file holds state."""
-        self.has_read_back = False
-        """Whether it has read a file that it wrote in a trial."""
+        """Why the code cannot be evaluated, once that shows: a path could mean two files."""
         self._home, self._workdir = home, Path.cwd()
         self._stamps: dict[Path, str] = {}
         self._opened: set[Path] = set()
         self._written: set[Path] = set()
         self._relative: set[Path] = set()
-        self._trial = 0
-        self._begun_in: dict[Path, int] = {}
-        """For each file written in a trial, the number of the trial in which it was last begun afresh."""
-        self._carried_over: set[Path] = set()
+        self._answers: dict[tuple[Path, Kind], str] = {}
+        """The last to each test and listing."""
+        self._missed_in_loading: set[Path] = set()
+        self._handles: dict[Path, _Handle] = {}
         self._news: list[Sighting] = []
         self._texts_followed = 0
         self._lock = threading.RLock()
@@ -99,8 +89,8 @@ class FileWatch:
         file = absolute(path)
         if not stamp_of(file):
             return
+        self.trials.read(file)
         if file in self._written and file not in self._opened:
-            self._read_own_output(file)
             return
         self._opened.add(file)
         self._sight(file)
@@ -111,51 +101,126 @@ class FileWatch:
         self.read(code.co_filename)
         self.mentions.add_code(code)
 
-    def next_trial(self) -> None:
-        self._trial += 1
+    def tested(self, path: Path) -> None:
+        is_own = self.trials.tested(path)
+        is_around_the_code = is_within(self._workdir, path) or is_within(self._home or self._workdir, path)
+        if is_own or is_around_the_code:
+            return
+        presence = presence_of(path)
+        if presence or self._written.isdisjoint(path.parents):
+            self._answer(path, Kind.TEST, presence)
+        if not presence and not self.trials.is_in_trial:
+            self._missed_in_loading.add(path)
 
-    def wrote(self, path: str | Path, flags: int = os.O_TRUNC) -> None:
-        """`flags` are those of `os.open`."""
+    def measured(self, path: Path) -> None:
+        """A file's size or date can carry state, as its content can."""
+        if self.trials.is_in_trial and stamp_of(path):
+            self.trials.read(path)
+
+    def listed(self, listing: Path) -> None:
+        """Its last part is a pattern."""
+        names = [name for name in names_in(listing) if not self.trials.tested(listing.parent / name)]
+        self._answer(listing, Kind.LISTING, "/".join(names))
+
+    def wrote(self, path: Path, is_afresh: bool, is_unique: bool = False) -> None:
+        self.trials.wrote(path, is_afresh, is_unique)
+        self.add_output(path)
+        if not is_afresh and not self.trials.is_in_trial:
+            self._handles.setdefault(path, _Handle(stamp_of(path), can_read=False, is_from_loading=True))
+
+    def opened_both_ways(self, path: str) -> None:
+        """Only the file's stamp shows whether it is then written."""
         file = absolute(path)
-        if file in self._carried_over:
-            self.refusal = self.refusal or (
-                f"{file.name} is written in one trial, and read and written again in the next, so that trials depend "
-                "on each other. Keep that state in the policy's object, or write the file afresh in reset(seed)."
-            )
-        is_temporary = flags & os.O_EXCL
-        if self._trial and not is_temporary and (flags & os.O_TRUNC or file not in self._begun_in):
-            self._begun_in[file] = self._trial
-        if file not in self._written and file not in self._opened:
+        if stamp_of(file):
+            self.read(path)
+        else:
+            self.wrote(file, is_afresh=True)
+        self._handles.setdefault(file, _Handle(stamp_of(file), True, is_from_loading=not self.trials.is_in_trial))
+
+    def add_output(self, path: Path) -> None:
+        """A file that has been read stays an input."""
+        if path not in self._written and path not in self._opened:
             with self._lock:
-                self._stamps.pop(file, None)
-                self._news.append(Sighting(str(file), "", is_output=True))
-        self._written.add(file)
+                self._stamps.pop(path, None)
+                self._news.append(Sighting(str(path), "", Kind.OUTPUT))
+        self._written.add(path)
 
     def removed(self, path: str | Path) -> None:
         """What the code deletes was scratch, such as a file that a program made for it."""
         folder = absolute(path)
-        for file in [file for file in list(self._stamps) if is_within(file, folder)]:
-            self._opened.discard(file)
-            self._written.discard(file)
-            self.wrote(file)
+        tested = [file for file, kind in list(self._answers) if kind == Kind.TEST]
+        for file in [file for file in (*self._stamps, *tested) if is_within(file, folder)]:
+            self._disown(file)
+
+    def begin_trial(self) -> None:
+        """Or several that run together."""
+        self.end_trial()
+        self.trials.is_running = True
+
+    def end_trial(self) -> None:
+        self._find_unseen_writes()
+        self._handles = {path: handle for path, handle in self._handles.items() if handle.is_from_loading}
+        self.trials.end()
+
+    @contextlib.contextmanager
+    def loading(self) -> Iterator[None]:
+        """What is written meanwhile belongs to no trial, though one may be under way."""
+        self._find_unseen_writes()
+        was_loading, self.trials.is_loading = self.trials.is_loading, True
+        try:
+            yield
+        finally:
+            self._find_unseen_writes()
+            self.trials.is_loading = was_loading
 
     def news(self) -> list[Sighting]:
         """What was met, or has changed, since the last call."""
         with self._lock:
+            self._find_unseen_writes()
             self._follow_mentions()
             # Code counts as it was when it was loaded. Data may have been read again, unseen.
             for path in [path for path in self._stamps if path.suffix != ".py"]:
                 self._sight(path)
             self._look_for_twins()
             news, self._news = self._news, []
-        inputs = [each for each in news if not each.is_output and Path(each.path) in self._stamps]
-        return inputs + [each._replace(stamp=stamp_of(each.path)) for each in news if each.is_output]
+        inputs = [each for each in news if each.kind == Kind.FILE and Path(each.path) in self._stamps]
+        lookups = [each for each in news if each.kind in (Kind.TEST, Kind.LISTING)]
+        outputs = [each._replace(stamp=presence_of(Path(each.path))) for each in news if each.kind == Kind.OUTPUT]
+        return [*inputs, *lookups, *outputs, *self.variables.news(self.mentions.texts), *self.trials.news()]
 
-    def _read_own_output(self, file: Path) -> None:
-        if file in self._begun_in:
-            self.has_read_back = True
-            if self._begun_in[file] < self._trial:
-                self._carried_over.add(file)
+    def _answer(self, path: Path, kind: Kind, answer: str) -> None:
+        if self._answers.get((path, kind)) != answer:
+            with self._lock:
+                self._answers[path, kind] = answer
+                self._news.append(Sighting(str(path), answer, kind))
+
+    def _disown(self, path: Path) -> None:
+        """It is an output, whatever it seemed to be."""
+        self._opened.discard(path)
+        self._written.discard(path)
+        self._answers.pop((path, Kind.TEST), None)
+        self.add_output(path)
+
+    def _find_unseen_writes(self) -> None:
+        """Those of native code and of other programs, and those through a handle."""
+        missed, self._missed_in_loading = self._missed_in_loading, set()
+        for path in filter(presence_of, missed):
+            self._disown(path)
+        for path, handle in list(self._handles.items()):
+            stamp = stamp_of(path)
+            if stamp != handle.stamp:
+                self._handles[path] = handle._replace(stamp=stamp)
+                self._changed_through(handle, path)
+
+    def _changed_through(self, handle: _Handle, path: Path) -> None:
+        if handle.can_read and not self.trials.is_running:
+            self._disown(path)
+        if path in self._opened:
+            # Someone else may have changed it, which is told as of any input.
+            return
+        self.trials.wrote(path, is_afresh=False)
+        if handle.can_read and handle.is_from_loading and self.trials.is_in_trial:
+            self.trials.passed_on(path)
 
     def _sight(self, path: Path) -> None:
         stamp = stamp_of(path)

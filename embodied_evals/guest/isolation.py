@@ -13,11 +13,12 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from embodied_evals.guest.file_watch import Sighting, texts_in
+from embodied_evals.guest.file_watch import texts_in
 from embodied_evals.guest.generators import LIBRARIES, GeneratorStates, seed_generators, seed_torch, seeded
 from embodied_evals.guest.library_state import LibraryState
 from embodied_evals.guest.originals import Originals
 from embodied_evals.guest.scope import Scope
+from embodied_evals.guest.sighting import Sighting
 from embodied_evals.guest.snapshot import Snapshot, Variable
 
 LOADING_SEED = 0
@@ -79,7 +80,7 @@ class PolicyCode:
 
     def make(self, construct: Callable[[], Any]) -> Any:
         """An object that serves many trials is made under a fixed seed, so that it is the same whichever come first."""
-        with self.scope.running():
+        with self.scope.files.loading(), self.scope.running():
             if not self._is_reused:
                 return construct()
             with seeded(LOADING_SEED):
@@ -90,13 +91,15 @@ class PolicyCode:
                 self._take_baseline(policy, has_drawn)
             return policy
 
+    def begin_task(self) -> None:
+        """Before `configure`."""
+        self._seed_generators(LOADING_SEED)
+        self.scope.files.end_trial()
+
     def begin(self, seed: int | None) -> None:
         """Before one trial, whose seed this is; or with None, before several."""
-        if seed is not None:
-            self._seed = seed
-            seed_generators(seed)
-        self._generators = GeneratorStates.now()
-        self.scope.files.next_trial()
+        self._seed_generators(seed)
+        self.scope.files.begin_trial()
 
     def inspect(self) -> Leak:
         """The worst leak so far."""
@@ -117,6 +120,7 @@ class PolicyCode:
 
     def unload(self) -> bool:
         """Undo all that the policy has done, so that it can be made afresh. Returns whether that could be done."""
+        self.scope.files.end_trial()
         self.scope.unload()
         self._baseline, self._generators, self._own_objects = None, None, []
         self._seed, self._is_reused = LOADING_SEED, True
@@ -125,6 +129,12 @@ class PolicyCode:
         if changed:
             self._found(Isolation.RESTARTED, f"keeps state in {changed.label}, which cannot be put back")
         return changed is None
+
+    def _seed_generators(self, seed: int | None) -> None:
+        if seed is not None:
+            self._seed = seed
+            seed_generators(seed)
+        self._generators = GeneratorStates.now()
 
     def _take_baseline(self, policy: Any, has_drawn: bool) -> None:
         is_batched = hasattr(policy, "act_batch")
@@ -152,7 +162,7 @@ class PolicyCode:
             self._look_for_the_unseen(now)
         if self._generators and self._generators.have_moved():
             self._found(Isolation.SEEDED, "draws from a global random generator")
-        if self.scope.files.has_read_back:
+        if self.scope.files.trials.has_read_back:
             self._found(Isolation.SEEDED, "reads a file that it has written")
         changed = self._libraries.change()
         if changed:
@@ -204,7 +214,8 @@ class PolicyCode:
         self.inspect()
         self._is_importing, generators = True, GeneratorStates.now()
         try:
-            yield
+            with self.scope.files.loading():
+                yield
         finally:
             self._is_importing = False
         self._note_changes(self._snapshot(known).changes_since(baseline), baseline)

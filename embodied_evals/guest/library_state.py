@@ -31,7 +31,7 @@ class LibraryState:
 
     def change(self) -> str:
         """The name of something that differs from when it was marked, if anything does."""
-        for name in sorted(self._scope.files.mentions.texts.intersection([*os.environ, *self._environment])):
+        for name in sorted(self._scope.files.variables.written):
             if os.environ.get(name) != self._environment.get(name):
                 return f"the environment variable {name}"
         if os.getcwd() != self._workdir:  # noqa: PTH109

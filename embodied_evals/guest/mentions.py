@@ -16,7 +16,7 @@ NATIVE_FORMATS = (
     *(".tflite", ".pb", ".engine", ".trt", ".gguf", ".parquet", ".mjb"),
 )
 """Files that are likely to be weights. In a folder that the code mentions, all of them count."""
-_WRITTEN_FOR_PEOPLE = (".log", ".html", ".md", ".mp4", ".gif", ".pdf")
+WRITTEN_FOR_PEOPLE = (".log", ".html", ".md", ".mp4", ".gif", ".pdf")
 _SETTINGS_FORMATS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".txt", ".xml", ".urdf")
 _LARGEST_SETTINGS = 2**18
 _PATH_LIKE = re.compile(r"[^\s\0][^\n\0]{0,250}")
@@ -101,7 +101,10 @@ def _listing(folder: Path) -> list[str]:
 
 
 def _may_be_an_input(path: Path) -> bool:
-    if path.suffix in _WRITTEN_FOR_PEOPLE or not os.path.isfile(path):  # noqa: PTH113
+    if path.suffix in WRITTEN_FOR_PEOPLE or not os.path.isfile(path):  # noqa: PTH113
         return False
-    is_in_experiment = any(os.path.exists(folder / "verdicts.jsonl") for folder in path.parents)  # noqa: PTH110
-    return is_users(path) and not is_in_experiment
+    return is_users(path) and not any(map(is_experiment, path.parents))
+
+
+def is_experiment(folder: Path) -> bool:
+    return os.path.exists(folder / "verdicts.jsonl")  # noqa: PTH110

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 _WRITERS = re.compile(r"(im)?(save|dump|write)(?!d)\w*|to_(csv|json|hdf|parquet|pickle)|\w*FileHandler|basicConfig")
 _WRITE_MODE = re.compile(r"[wax][bt+-]*")
+_TIDYING = ("mkdir", "makedirs", "remove", "unlink", "rmtree", "print")
 _JOINERS = ("join", "joinpath", "with_name", "Path")
 _NATIVE_READERS = ("InferenceSession", "File", "load_file", "safe_open", "load", "CDLL", "imread", "from_xml_path")
 
@@ -27,6 +29,18 @@ class PathUses:
     def is_output(self, file: Path) -> bool:
         """Whether the code names the file in order to write it, and for nothing else."""
         return str(file).endswith(self._written) and file.name not in self._read
+
+
+@functools.lru_cache(maxsize=256)
+def guard_lines(source: str) -> set[int]:
+    """Those of the tests that decide nothing but whether to make a folder, or to delete something."""
+    guards = [node for node in _nodes_of(Path(source)) if isinstance(node, ast.If) and _only_tidies(node)]
+    return {line for guard in guards for line in range(guard.lineno, (guard.test.end_lineno or guard.lineno) + 1)}
+
+
+def _only_tidies(branch: ast.If) -> bool:
+    calls = [each.value if isinstance(each, ast.Expr) else None for each in (*branch.body, *branch.orelse)]
+    return all(isinstance(call, ast.Call) and _name_of(call.func) in _TIDYING for call in calls)
 
 
 def _nodes_of(source: Path) -> list[ast.AST]:

@@ -8,8 +8,8 @@ import inspect
 from types import SimpleNamespace
 from typing import Any
 
-from embodied_evals.guest.file_watch import Sighting
 from embodied_evals.guest.isolation import Leak, PolicyCode
+from embodied_evals.guest.sighting import Sighting
 
 METHODS = ("act", "act_batch", "reset", "configure", "forget")
 
@@ -48,6 +48,9 @@ class Service:
         with self._code.scope.running():
             result = getattr(self._policies[number], method)(*given)
         return result if method.startswith("act") else None
+
+    def begin_task(self) -> None:
+        self._code.begin_task()
 
     def begin(self, seed: int | None) -> None:
         self._code.begin(seed)

@@ -1,7 +1,7 @@
 """The user's code, loaded apart from all other code of the user's, and watched.
 
 A policy, a supervisor and a plugin may each have a `utils.py`. So each has a scope, whose modules and import path are
-in force only while it runs. One audit hook and one import hook tell that scope of every file opened meanwhile.
+in force only while it runs. `hooks` and one import hook tell that scope of all that is used meanwhile.
 """
 
 from __future__ import annotations
@@ -19,14 +19,14 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
+from embodied_evals.guest import hooks
+from embodied_evals.guest.calls import Calls
 from embodied_evals.guest.file_watch import FileWatch
 from embodied_evals.guest.generators import LIBRARIES
 from embodied_evals.guest.ownership import absolute, is_ours, is_users, is_within
 from embodied_evals.guest.processes import ending_forks
 
-_WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _LOCK = threading.RLock()
-_in_hook = threading.local()
 _installed: list[Scope] = []
 _running: list[Scope] = []
 
@@ -61,6 +61,7 @@ class Scope:
         self._entry = self._file or _package_of(where, self._first_path)
         self._outside: list[_Surroundings] = []
         self.files = FileWatch(absolute(home) if home else self._entry and self._entry.parent)
+        self.calls = Calls(self.owns)
 
     def owns(self, path: str | Path) -> bool:
         """The code that the user named is theirs, even where it has been installed."""
@@ -227,97 +228,4 @@ class _Finder:
 @functools.lru_cache(maxsize=None)
 def _start_watching() -> None:
     sys.meta_path.insert(0, _Finder())
-    sys.addaudithook(_audit)
-
-
-@contextlib.contextmanager
-def unwatched() -> Iterator[None]:
-    """What this thread opens meanwhile is our own business."""
-    was_set, _in_hook.is_set = getattr(_in_hook, "is_set", False), True
-    try:
-        yield
-    finally:
-        _in_hook.is_set = was_set
-
-
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    handler = _HANDLERS.get(event)
-    if handler is None:
-        return
-    scope = _active()
-    if scope is not None and not getattr(_in_hook, "is_set", False):
-        with unwatched():
-            handler(scope, *arguments)
-
-
-def _on_open(scope: Scope, file: Any, mode: Any, flags: int) -> None:
-    path = _path_of(file)
-    if not path:
-        return
-    if flags & _WRITING:
-        if scope.owns(path):
-            scope.files.wrote(path, flags)
-    elif path.endswith(".pyc") and "__pycache__" in path:
-        _refuse_stale_bytecode(scope, path)
-    elif scope.owns(path) and not _is_for_a_traceback():
-        scope.files.read(path)
-
-
-def _is_for_a_traceback() -> bool:
-    """Warnings and `inspect` read the source of whatever is on the stack, such as the script that began the run."""
-    caller = sys._getframe(2).f_back
-    return caller is not None and caller.f_globals.get("__name__") == "tokenize"
-
-
-def _refuse_stale_bytecode(scope: Scope, cache: str) -> None:
-    """Python trusts its cache if the source has the same size and second, so it would miss a quick edit."""
-    try:
-        source = importlib.util.source_from_cache(cache)
-        is_stale = scope.owns(source) and Path(source).stat().st_ctime_ns >= Path(cache).stat().st_mtime_ns
-    except (OSError, ValueError):
-        return
-    if is_stale:
-        raise FileNotFoundError(cache)
-
-
-def _on_rename(scope: Scope, origin: Any, file: Any, *_: Any) -> None:
-    path = _path_of(file)
-    if path and scope.owns(path):
-        scope.files.wrote(path)
-
-
-def _on_removal(scope: Scope, file: Any, *_: Any) -> None:
-    if _path_of(file):
-        scope.files.removed(_path_of(file))
-
-
-def _on_exec(scope: Scope, code: Any) -> None:
-    if isinstance(code, CodeType) and not code.co_filename.startswith("<") and scope.owns(code.co_filename):
-        scope.files.ran(code)
-
-
-def _on_library(scope: Scope, file: Any) -> None:
-    path = _path_of(file)
-    if os.sep in path and scope.owns(path):
-        scope.files.read(path)
-
-
-def _on_import(scope: Scope, name: str, extension_file: Any, *_: Any) -> None:
-    _on_library(scope, extension_file)
-
-
-def _path_of(file: Any) -> str:
-    """Empty for a file descriptor, and for what no system would open."""
-    path = os.fsdecode(file) if isinstance(file, (str, bytes, os.PathLike)) else ""
-    return "" if "\0" in path else path
-
-
-_HANDLERS: dict[str, Callable[..., None]] = {
-    "open": _on_open,
-    "os.rename": _on_rename,
-    "os.remove": _on_removal,
-    "shutil.rmtree": _on_removal,
-    "exec": _on_exec,
-    "import": _on_import,
-    "ctypes.dlopen": _on_library,
-}
+    hooks.install(_active)

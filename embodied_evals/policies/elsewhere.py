@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from embodied_evals.errors import InputError
-from embodied_evals.guest.file_watch import Sighting
 from embodied_evals.guest.isolation import Leak
 from embodied_evals.guest.link import Guest, GuestError
+from embodied_evals.guest.sighting import Sighting
 from embodied_evals.policies.actors import Bystander
 from embodied_evals.policies.interface import TaskInfo
 
@@ -41,6 +41,9 @@ class Elsewhere:
     def running(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
+    def begin_task(self) -> None:
+        self._ask("begin_task")
+
     def begin(self, seed: int | None) -> None:
         self._ask("begin", seed)
 
@@ -53,7 +56,7 @@ class Elsewhere:
     def sightings(self) -> tuple[list[Sighting], str]:
         with contextlib.suppress(GuestError):
             news, refusal = self.guest.call("sightings")
-            return [Sighting(*each) for each in news], refusal
+            return [Sighting.from_json(each) for each in news], refusal
         self.guest.close()
         return [], ""
 

@@ -10,9 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from embodied_evals.errors import InputError
-from embodied_evals.guest.file_watch import FileWatch, Sighting
+from embodied_evals.guest.file_watch import FileWatch
 from embodied_evals.guest.generators import generators_kept
-from embodied_evals.guest.isolation import LOADING_SEED, Isolation, Leak
+from embodied_evals.guest.isolation import Isolation, Leak
+from embodied_evals.guest.sighting import Sighting
 from embodied_evals.policies.actors import LoadedActor, ServedActor, SingleActor
 from embodied_evals.policies.clock import PolicyFault
 from embodied_evals.policies.interface import TaskInfo
@@ -33,6 +34,8 @@ class Code(Protocol):
         """Whether its process has lived since `begin`."""
 
     def running(self) -> contextlib.AbstractContextManager[None]: ...
+
+    def begin_task(self) -> None: ...
 
     def begin(self, seed: int | None) -> None: ...
 
@@ -56,6 +59,9 @@ class OurCode:
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
+
+    def begin_task(self) -> None:
+        pass
 
     def begin(self, seed: int | None) -> None:
         pass
@@ -106,7 +112,7 @@ class HostedActor:
         if not self._code.is_intact:
             self._reload()
         with generators_kept():
-            self._code.begin(LOADING_SEED)
+            self._code.begin_task()
             with self._code.running():
                 self._actor.configure(info)
             self.inspect()

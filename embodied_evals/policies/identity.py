@@ -5,10 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from embodied_evals.guest.file_watch import FileWatch, Sighting
+from embodied_evals.guest.file_watch import FileWatch
+from embodied_evals.guest.sighting import Kind, Sighting
 from embodied_evals.policies.loading import PolicySource
 from embodied_evals.spec.fields import digest
 from embodied_evals.spec.ledger import Ledger
+from embodied_evals.spec.lookups import parts_of
 from embodied_evals.spec.policy_files import name_parts
 from embodied_evals.spec.redaction import Redactor
 from embodied_evals.spec.sources import as_json, follow_object
@@ -52,6 +54,7 @@ class PolicyIdentity:
             record["wiring"] = Redactor().data(self._wiring)
         if not self.is_repeatable:
             record["repeatable"] = False
-        if files.digests:
-            record["files"] = dict(sorted(files.digests.items()))
+        for key, own_digest in sorted(files.digests.items()):
+            is_a_file = parts_of(key)[0] == Kind.FILE
+            record.setdefault("files" if is_a_file else "lookups", {})[key] = own_digest
         return record

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +15,11 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from embodied_evals.errors import InputError, Place
-from embodied_evals.guest.file_watch import FileWatch, Sighting
+from embodied_evals.guest.file_watch import FileWatch
+from embodied_evals.guest.sighting import Kind, Sighting
 from embodied_evals.policies.loading import PolicySource
 from embodied_evals.rollout.trials import TrialJob
+from embodied_evals.spec import lookups
 from embodied_evals.spec.code import PluginFunction
 from embodied_evals.spec.ledger import digest_of
 from embodied_evals.spec.library import existing_file
@@ -48,9 +50,11 @@ class Luggage(NamedTuple):
 
 def as_at_home(sighting: Sighting, root: Path) -> Sighting:
     """A file of this machine, where luggage was unpacked in `root`, for the machine that packed it."""
+    if sighting.kind == Kind.VARIABLE:
+        return sighting._replace(stamp="", digest=lookups.digest_of(sighting))
     path = Path(sighting.path)
     at_home = "/" / path.relative_to(root) if path.is_relative_to(root) else path
-    digest = "" if sighting.is_output else digest_of(sighting) or "changed"
+    digest = (digest_of(sighting) or "changed") if sighting.kind == Kind.FILE else ""
     return sighting._replace(path=str(at_home), digest=digest)
 
 
@@ -86,11 +90,15 @@ def _size(files: set[Path]) -> int:
     return sum(path.stat().st_size for path in files)
 
 
+def _files_among(sightings: Iterable[Sighting]) -> list[Path]:
+    return [Path(each.path) for each in sightings if each.kind == Kind.FILE]
+
+
 def _named_by(source: PolicySource) -> Iterator[Path]:
     """Its code, its policy file, its model, and the files that its arguments name."""
     watch = FileWatch()
     watch.name([source.label, source.args, name_parts(source.policy)[0] if source.adapter else ""])
-    yield from (Path(each.path) for each in watch.news())
+    yield from _files_among(watch.news())
     if not source.is_ours:
         yield from _code(source.policy) if isinstance(source.policy, str) else _of_object(source.policy)
 
@@ -99,11 +107,11 @@ def _mentioned_by(source: PolicySource) -> list[Path]:
     watch = FileWatch()
     if isinstance(source.policy, str) and not source.is_ours:
         follow_code(watch, name_parts(source.policy)[0])
-    return [Path(each.path) for each in watch.news()]
+    return _files_among(watch.news())
 
 
 def _of_task(task: Task) -> Iterator[Path]:
-    yield from (Path(each.path) for part in task.files.values() for each in part)
+    yield from _files_among(each for part in task.files.values() for each in part)
     for function in task.term_functions:
         if not isinstance(function, PluginFunction):
             yield from _of_object(function)
@@ -115,7 +123,7 @@ def _of_task(task: Task) -> Iterator[Path]:
 def _of_object(value: Any) -> list[Path]:
     watch = FileWatch()
     follow_object(watch, value)
-    return [Path(each.path) for each in watch.news()]
+    return _files_among(watch.news())
 
 
 def _code(policy: str) -> Iterator[Path]:

@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from embodied_evals.guest.file_watch import Sighting
 from embodied_evals.guest.isolation import Isolation, Leak
 from embodied_evals.guest.link import Guest, GuestError
+from embodied_evals.guest.sighting import WRITES, Kind, Sighting
 from embodied_evals.policies.hosting import HostedActor
 from embodied_evals.rollout.provenance import FilesMet, Part
 from embodied_evals.rollout.wave import BaseRig
@@ -31,6 +31,11 @@ class Note(NamedTuple):
     text: str
 
 
+def _key(part: Part, sighting: Sighting) -> tuple[Part, Kind, str, str]:
+    """A variable counts as it was when the task was read. This process has inherited what the code then set."""
+    return part, sighting.kind, sighting.path, "" if sighting.kind == Kind.VARIABLE else sighting.stamp
+
+
 class News:
     """`actors` may still be filled."""
 
@@ -43,7 +48,7 @@ class News:
         self._notes: set[Note] = set()
         self._plugins = {Part(TERMS, name): task.plugins for name, task in tasks.items() if task.plugins}
         self._told = {
-            (Part(role, name), each.path, each.stamp)
+            _key(Part(role, name), each)
             for name, task in tasks.items()
             for role, files in task.files.items()
             for each in files
@@ -56,7 +61,7 @@ class News:
 
     def since_last(self) -> Iterator[FilesMet | Note]:
         met = list(self._files())
-        self.has_met_files |= any(not each.is_output for _, sightings in met for each in sightings)
+        self.has_met_files |= any(each.kind not in WRITES for _, sightings in met for each in sightings)
         unsent, self._unsent = self._unsent, []
         yield from (*unsent, *met)
         for part, actor in self._actors.items():
@@ -79,8 +84,8 @@ class News:
 
     def _files(self) -> Iterator[FilesMet]:
         for part, sightings in self._sightings():
-            new = [each for each in sightings if each.is_output or (part, each.path, each.stamp) not in self._told]
-            self._told.update((part, each.path, each.stamp) for each in new if not each.is_output)
+            new = [each for each in sightings if _key(part, each) not in self._told]
+            self._told.update(_key(part, each) for each in new if each.kind != Kind.OUTPUT or part.role == TERMS)
             if new:
                 yield FilesMet(part, new)
 
@@ -88,7 +93,7 @@ class News:
         for part, actor in self._actors.items():
             yield part, actor.sightings()
         for part, plugins in self._plugins.items():
-            yield part, [each for plugin in plugins for each in plugin.sightings() if not each.is_output]
+            yield part, [each for plugin in plugins for each in plugin.sightings()]
         if self._rig and (guest := self._environment()):
             with contextlib.suppress(GuestError):
                 yield Part(ENVIRONMENT, self._rig.stage.task.name), sightings_in(guest)

@@ -6,14 +6,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from embodied_evals.guest.file_watch import Sighting
+from embodied_evals.errors import InputError
+from embodied_evals.guest.sighting import Sighting
 from embodied_evals.policies.identity import PolicyIdentity
-from embodied_evals.spec.ledger import Ledger
+from embodied_evals.spec.ledger import Earlier, Ledger
+from embodied_evals.spec.lookups import in_words
 from embodied_evals.spec.task import Task
 from embodied_evals.spec.task_code import FOUND_IN_RUN
 
-OUTPUTS = "outputs"
-"""In the manifest's `policy`: the files that the run's code wrote, which a resumed run will find there."""
+_CARRIED_STATE = (
+    "{file} is written in one trial, and read, tested or listed in another, so that the trials of {part} depend on "
+    "each other. Delete it. Then write it as the code loads, or afresh in reset(seed), or keep that state in `self`."
+)
 
 
 class Part(NamedTuple):
@@ -61,8 +65,11 @@ class Provenance:
 
     @property
     def change(self) -> str:
-        """Says which file has had two contents, if one has."""
-        changes = (f"{min(each.changed)}, a file of {part}," for part, each in self._ledgers.items() if each.changed)
+        """Says which file or lookup has had two contents, if one has. Raises InputError if a file carries state."""
+        for part, ledger in self._ledgers.items():
+            if ledger.state.file:
+                raise InputError(_CARRIED_STATE.format(file=ledger.state.file, part=part))
+        changes = (in_words(min(each.changed), str(part)) for part, each in self._ledgers.items() if each.changed)
         return next(changes, "")
 
     def policy_record(self) -> dict[str, Any]:
@@ -71,22 +78,25 @@ class Provenance:
     def entries(self) -> dict[str, Any]:
         """Those of the manifest that grow as files are met."""
         policy = self.policy_record()
-        outputs = {str(part): sorted(ledger.outputs) for part, ledger in self._ledgers.items() if ledger.outputs}
-        if outputs:
-            policy[OUTPUTS] = outputs
+        for part, ledger in self._ledgers.items():
+            for_resuming = {
+                "absent": ledger.absent,
+                "outputs": sorted(ledger.outputs),
+                "written_in_trials": ledger.state.written,
+            }
+            for key, names in for_resuming.items():
+                if names:
+                    policy.setdefault(key, {})[str(part)] = names
         return {"policy": policy, "tasks": {name: self._stored(name) for name in self._tasks}}
 
     def take_up(self, manifest: Mapping[str, Any], is_on_cluster: bool) -> str:
         """Go on from an experiment's files. Returns which file is not as it was, if any is not."""
         recorded = {part: self._recorded(manifest, part) for part in self._ledgers}
-        for part, digests in recorded.items():
-            self._ledgers[part] = Ledger(
-                self._base(part), digests, manifest["policy"].get(OUTPUTS, {}).get(str(part), ())
-            )
+        self._ledgers = {part: Ledger(self._base(part), earlier) for part, earlier in recorded.items()}
         self.add(self._first)
         for part, ledger in self._ledgers.items():
             ledger.check_the_rest(may_be_elsewhere=is_on_cluster)
-            known = recorded[part].keys() | (() if part == POLICY else self._in_task[part])
+            known = recorded[part].digests.keys() | (() if part == POLICY else self._in_task[part])
             ledger.changed |= ledger.digests.keys() - known
         return self.change
 
@@ -96,13 +106,18 @@ class Provenance:
     def _stored(self, task: str) -> dict[str, Any]:
         stored, found = self._as_read[task], {}
         for part, ledger in self._ledgers.items():
-            late = sorted(ledger.digests.keys() - self._in_task[part]) if part.task == task else []
+            digests = ledger.digests
+            late = sorted(digests.keys() - self._in_task[part]) if part.task == task else []
             if late:
-                found[part.role] = {name: ledger.digests[name] for name in late}
+                found[part.role] = {name: digests[name] for name in late}
         return stored | {"code": stored.get("code", {}) | {FOUND_IN_RUN: found}} if found else stored
 
     @staticmethod
-    def _recorded(manifest: Mapping[str, Any], part: Part) -> Mapping[str, str]:
+    def _recorded(manifest: Mapping[str, Any], part: Part) -> Earlier:
+        policy = manifest["policy"]
         if part == POLICY:
-            return manifest["policy"].get("files", {})
-        return manifest["tasks"][part.task].get("code", {}).get(FOUND_IN_RUN, {}).get(part.role, {})
+            digests = policy.get("files", {}) | policy.get("lookups", {})
+        else:
+            digests = manifest["tasks"][part.task].get("code", {}).get(FOUND_IN_RUN, {}).get(part.role, {})
+        keys = ("absent", "outputs", "written_in_trials")
+        return Earlier(digests, **{key: policy.get(key, {}).get(str(part), {}) for key in keys})

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from embodied_evals.errors import InputError, Place
-from embodied_evals.guest.file_watch import Sighting
 from embodied_evals.guest.scope import Scope
+from embodied_evals.guest.sighting import Kind, Sighting
 from embodied_evals.spec.ledger import as_it_stands, digest_code, digest_of
 from embodied_evals.spec.library import existing_file
 from embodied_evals.spec.sources import follow_code
@@ -30,9 +30,10 @@ class Plugin:
         self.scope = Scope(self.where)
         self.terms = self._import(kind, Place(where))
         # What a term imports or opens only when it is called counts from the start.
-        follow_code(self.scope.files, self.where)
+        packages = follow_code(self.scope.files, self.where)
         self._sightings: list[Sighting] = []
-        self.code = digest_code(self.sightings(), self.where, Path(self.where).parent if is_file else Path.cwd())
+        folder = Path(self.where).parent if is_file else Path.cwd()
+        self.code = digest_code(self.sightings(), self.where, folder, packages)
         self._first_count = len(self._sightings)
 
     def sightings(self) -> list[Sighting]:
@@ -45,13 +46,13 @@ class Plugin:
     @property
     def is_current(self) -> bool:
         """Whether importing it again would give the same."""
-        is_same = all(digest_of(as_it_stands(Path(each.path))) == each.digest for each in self.code.files)
+        is_same = all(map(_is_unchanged, self.code.files))
         return is_same and not self.scope.files.refusal and len(self.sightings()) == self._first_count
 
     @property
     def digests(self) -> dict[str, str]:
         """Of its files, by their paths from the working folder."""
-        return {os.path.relpath(each.path): each.digest for each in self.code.files}
+        return {os.path.relpath(each.path): each.digest for each in self.code.files if each.kind == Kind.FILE}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker imports it for itself. On a cluster, only its place relative to the working folder is the same."""
@@ -100,6 +101,11 @@ def describe(error: BaseException) -> str:
     own = [f" ({Path(file).name}:{line})" for file, line in places if not file.startswith(libraries)]
     where = own[-1] if own else ""
     return f"{type(error).__name__}: {str(error)[:500]}".removesuffix(": ") + where
+
+
+def _is_unchanged(sighting: Sighting) -> bool:
+    now = as_it_stands(sighting.path, sighting.kind)
+    return digest_of(now) == sighting.digest if sighting.kind == Kind.FILE else now.stamp == sighting.stamp
 
 
 def _imported_again(where: str, digests: dict[str, str]) -> Plugin:

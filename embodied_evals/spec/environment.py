@@ -11,8 +11,8 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from embodied_evals.errors import InputError, Place, unknown
-from embodied_evals.guest.file_watch import Sighting
 from embodied_evals.guest.link import Guest, GuestError
+from embodied_evals.guest.sighting import Sighting
 from embodied_evals.spec.documents import Document
 from embodied_evals.spec.fields import Model, Name
 from embodied_evals.spec.ledger import CodeDigest, digest_code
@@ -32,6 +32,8 @@ class Found(Model):
     signature: str
     code: str = ""
     """A digest of the user's code that makes it, if any does."""
+    packages: dict[str, str] = {}
+    """The version and digest of each installed package that it is made of. A simulator has only its version."""
     flag: str | None = None
     timestep: float
     substeps: int
@@ -148,4 +150,4 @@ def sightings_in(guest: Guest) -> list[Sighting]:
     news, refusal = guest.call("sightings")
     if refusal:
         raise InputError(refusal)
-    return [Sighting(*each) for each in news]
+    return [Sighting.from_json(each) for each in news]

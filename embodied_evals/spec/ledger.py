@@ -1,4 +1,4 @@
-"""The files of a policy or a task, each with the one content that it has had throughout an experiment."""
+"""The files and lookups of a policy or a task, each with the one content that it has had throughout an experiment."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from embodied_evals.guest.file_watch import Sighting, stamp_of
 from embodied_evals.guest.ownership import absolute, expanded
+from embodied_evals.guest.sighting import LOOKUPS, Kind, Sighting, stamp_of
+from embodied_evals.spec import lookups
+from embodied_evals.spec.carried_state import MOST_OUTPUTS, CarriedState
 from embodied_evals.spec.fields import digest
 from embodied_evals.spec.redaction import Redactor, without_secrets
 
 _WORTH_REMEMBERING = 2**20
 """Bytes. A smaller file is hashed each time, since a quick edit may leave its times as they were."""
-_MOST_OUTPUTS = 1000
 
 
 class CodeDigest(NamedTuple):
@@ -24,26 +25,31 @@ class CodeDigest(NamedTuple):
 
     digest: str = ""
     files: tuple[Sighting, ...] = ()
+    """With its lookups."""
 
 
-def digest_code(sightings: Iterable[Sighting], arguments: Any, folder: Path) -> CodeDigest:
-    """As `Ledger.digest`."""
-    files = tuple(each._replace(digest=digest_of(each)) for each in sightings if not each.is_output)
+def digest_code(
+    sightings: Iterable[Sighting], arguments: Any, folder: Path, packages: Mapping[str, str] | None = None
+) -> CodeDigest:
+    """As `Ledger.digest`, and of the installed packages that the code is made of."""
+    sightings = [each._replace(digest=digest_of(each)) for each in sightings]
     ledger = Ledger(folder)
-    ledger.add(files)
-    return CodeDigest(ledger.digest(arguments, folder), files)
+    ledger.add(sightings)
+    content = ledger.digest(arguments, folder)
+    files = tuple(each for each in sightings if ledger.has(each))
+    return CodeDigest(digest([content, dict(packages)]) if packages else content, files)
 
 
 def digest_of(sighting: Sighting) -> str:
-    """Of the file's content when it was sighted. It is empty if the file has changed since, or is gone."""
-    if sighting.digest or not sighting.stamp:
+    """Of a file's content when it was sighted. It is empty if the file has changed since, or is gone."""
+    if sighting.digest or not sighting.stamp or sighting.kind != Kind.FILE:
         return sighting.digest
     size = int(sighting.stamp.split()[0])
     return (_remembered if size >= _WORTH_REMEMBERING else _hashed)(sighting.path, sighting.stamp)
 
 
-def as_it_stands(path: Path) -> Sighting:
-    return Sighting(str(path), stamp_of(path))
+def as_it_stands(path: str, kind: Kind) -> Sighting:
+    return Sighting(path, stamp_of(path)) if kind == Kind.FILE else lookups.asked_again(path, kind)
 
 
 def _hashed(path: str, stamp: str) -> str:
@@ -70,40 +76,69 @@ def portable_name(path: Path, base: Path) -> str:
     return os.path.relpath(path, base) if is_near else hidden
 
 
-class Ledger:
-    """Files by their portable names, which are relative to `base`."""
+class Earlier(NamedTuple):
+    """What an experiment has stored of a ledger."""
 
-    def __init__(self, base: Path, digests: Mapping[str, str] | None = None, outputs: Iterable[str] = ()) -> None:
-        self.digests = dict(digests or {})
-        self.outputs = set(outputs)
+    digests: Mapping[str, str] = {}
+    absent: Iterable[str] = ()
+    outputs: Iterable[str] = ()
+    written_in_trials: Mapping[str, str] = {}
+
+
+class Ledger:
+    """Files by their portable names, which are relative to `base`. A lookup's name starts with its kind, as `env:`."""
+
+    def __init__(self, base: Path, earlier: Earlier = Earlier()) -> None:  # noqa: B008
+        self.outputs = set(earlier.outputs)
         """The files that the code writes, which are no part of it."""
         self.changed: set[str] = set()
-        """The files that have had two contents."""
+        """What has had two contents."""
+        self.state = CarriedState(earlier.written_in_trials)
+        self._contents = dict(earlier.digests) | dict.fromkeys(earlier.absent, lookups.NOTHING)
+        self._listings: dict[str, lookups.Listing] = {}
         self._base = absolute(base)
         self._paths: dict[str, Path] = {}
+        self._sighted: set[str] = set()
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {name: content for name, content in self._contents.items() if content != lookups.NOTHING}
+
+    @property
+    def absent(self) -> list[str]:
+        """The lookups that found nothing. They are in no hash, but must go on finding nothing."""
+        return sorted(name for name, content in self._contents.items() if content == lookups.NOTHING)
 
     def add(self, sightings: Iterable[Sighting]) -> None:
         for sighting in sightings:
-            name = portable_name(Path(sighting.path), self._base)
-            self._paths[name] = Path(sighting.path)
-            if sighting.is_output:
-                self._add_output(name, exists=bool(sighting.stamp))
-            elif name not in self.outputs:
-                content = digest_of(sighting)
-                if not content or self.digests.setdefault(name, content) != content:
-                    self.changed.add(name)
+            name = self._name_of(sighting)
+            if sighting.kind != Kind.VARIABLE:
+                self._paths[name] = Path(sighting.path)
+            self._sighted.add(lookups.key_of(sighting.kind, name))
+            self.state.add(name, sighting)
+            self._add(name, sighting)
+        self._compare_listings()
+
+    def has(self, sighting: Sighting) -> bool:
+        is_input = sighting.kind == Kind.FILE or sighting.kind in LOOKUPS
+        key = lookups.key_of(sighting.kind, self._name_of(sighting))
+        return is_input and (key in self._contents or key in self.changed)
 
     def check_the_rest(self, may_be_elsewhere: bool = False) -> None:
-        """Hash again the files that have not been sighted. Those that `may_be_elsewhere` need not be here."""
-        unseen = [as_it_stands(self.path_of(name)) for name in self.digests.keys() - self._paths.keys()]
-        self.add(each for each in unseen if each.stamp or not may_be_elsewhere)
+        """Look again at all that has not been sighted. What `may_be_elsewhere` is checked here if it is a file here."""
+        for key in sorted(self._contents.keys() - self._sighted):
+            kind, name = lookups.parts_of(key)
+            now = as_it_stands(name if kind == Kind.VARIABLE else str(self.path_of(name)), kind)
+            if not may_be_elsewhere or (kind == Kind.FILE and now.stamp):
+                self.add([now])
 
     def path_of(self, name: str) -> Path:
         return self._paths.get(name) or absolute(self._base / expanded(name))
 
     def digest(self, arguments: Any, folder: Path) -> str:
         """Of the files, and of JSON arguments that may name them, wherever they lie. `folder` is the code's."""
-        files = {self.path_of(name): content for name, content in self.digests.items()}
+        known = [(*lookups.parts_of(key), content) for key, content in self.digests.items()]
+        files = {self.path_of(name): content for kind, name, content in known if kind == Kind.FILE}
         unnamed, paths = dict(files), Redactor(folder=folder)
 
         def by_content(value: Any) -> Any:
@@ -119,13 +154,56 @@ class Ledger:
 
         described = by_content(without_secrets(arguments))
         rest = {(_name_within(path, folder), content) for path, content in unnamed.items()}
+        around_files = {*files, *(parent for path in files for parent in path.parents)}
+        for kind, name, content in known:
+            is_implied = kind == Kind.TEST and self.path_of(name) in around_files
+            if kind in LOOKUPS and not is_implied:
+                rest.add((lookups.key_of(kind, Path(name).name), content))
         return digest([described, sorted(rest)])
 
+    def _name_of(self, sighting: Sighting) -> str:
+        return sighting.path if sighting.kind == Kind.VARIABLE else portable_name(Path(sighting.path), self._base)
+
+    def _add(self, name: str, sighting: Sighting) -> None:
+        kind, key = sighting.kind, lookups.key_of(sighting.kind, name)
+        if kind == Kind.OUTPUT:
+            self._add_output(name, exists=bool(sighting.stamp))
+        elif kind == Kind.LISTING:
+            self._listings.setdefault(name, lookups.Listing(name, self._contents.get(key))).add(sighting)
+        elif kind == Kind.VARIABLE and not lookups.is_secret(name):
+            self._expect(key, lookups.digest_of(sighting))
+        elif name in self.outputs:
+            return
+        elif kind == Kind.TEST:
+            self._expect(key, lookups.digest_of(sighting))
+        elif kind == Kind.FILE:
+            self._expect(key, digest_of(sighting))
+            if self._contents.get(lookups.key_of(Kind.TEST, name)) == lookups.NOTHING:
+                self.changed.add(name)
+
+    def _expect(self, key: str, content: str) -> None:
+        if not content or self._contents.setdefault(key, content) != content:
+            self.changed.add(key)
+
     def _add_output(self, name: str, exists: bool) -> None:
-        was_known = self.digests.pop(name, None) is not None
-        self.changed.discard(name)
-        if was_known or (exists and len(self.outputs) < _MOST_OUTPUTS):
+        keys = {name, lookups.key_of(Kind.TEST, name)}
+        was_known = not keys.isdisjoint(self._contents)
+        for key in keys:
+            self._contents.pop(key, None)
+        self.changed -= keys
+        is_listed = any(listing.has(name) for listing in self._listings.values())
+        if was_known or is_listed or (exists and len(self.outputs) < MOST_OUTPUTS):
             self.outputs.add(name)
+
+    def _compare_listings(self) -> None:
+        """Each new output may be what two listings differed by."""
+        for name, listing in self._listings.items():
+            key = lookups.key_of(Kind.LISTING, name)
+            self._contents[key], *others = listing.digests(self.outputs)
+            if others:
+                self.changed.add(key)
+            else:
+                self.changed.discard(key)
 
 
 def _name_within(path: Path, folder: Path) -> str:

@@ -5,28 +5,42 @@ from __future__ import annotations
 import contextlib
 import importlib.machinery
 import json
+import os
+import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from embodied_evals.guest.bytecode import Import, usage_of
 from embodied_evals.guest.file_watch import FileWatch
+from embodied_evals.guest.mentions import constants_of
 from embodied_evals.guest.ownership import absolute, is_users
+from embodied_evals.guest.packages import packages_of, site_of
 from embodied_evals.guest.scope import place_of
 from embodied_evals.guest.snapshot import Snapshot
 from embodied_evals.spec.redaction import Redactor
 
+_READS_VARIABLES = re.compile(rb"\b(environ|getenv)\b")
 
-def follow_code(watch: FileWatch, where: str) -> None:
-    """Tell `watch` of a `.py` file or a module, and of all the user's modules that it may import."""
+
+def follow_code(watch: FileWatch, where: str) -> dict[str, str]:
+    """Tell `watch` of a `.py` file or a module, and of all the user's modules that it may import.
+
+    Returns the installed packages that it is, or that those import, as `packages_of` does.
+    """
     if where.endswith(".py"):
         file = Path(where).expanduser().resolve()
-        _follow(watch, [file], [str(file.parent), *sys.path])
-    else:
-        path = [str(Path.cwd()), *sys.path]
-        _follow(watch, _files_of(Import(where), None, path), path)
+        return packages_of(_follow(watch, [file], [str(file.parent), *sys.path]))
+    path = [str(Path.cwd()), *sys.path]
+    return packages_of(_follow(watch, _files_of(Import(where), None, path), path))
+
+
+def packages_behind(function: Callable[..., Any]) -> dict[str, str]:
+    """The installed packages that a function is from, or whose modules it uses."""
+    modules = [sys.modules.get(getattr(function, "__module__", "")), *exact_snapshot(function).libraries]
+    return packages_of(map(place_of, modules))
 
 
 def follow_object(watch: FileWatch, value: Any) -> str:
@@ -58,18 +72,25 @@ def as_json(arguments: Any, by_content: bool = False) -> Any:
     return json.loads(json.dumps(arguments, default=described, skipkeys=True))
 
 
-def _follow(watch: FileWatch, files: Iterable[Path], path: Sequence[str]) -> None:
+def _follow(watch: FileWatch, files: Iterable[Path], path: Sequence[str]) -> set[Path]:
+    """Returns all the files that it came to. It does not go into installed ones."""
     pending, done = list(files), set[Path]()
     while pending:
         if (file := pending.pop()) in done:
             continue
         done.add(file)
+        if site_of(file):
+            continue
         watch.read(file)
         with contextlib.suppress(OSError, SyntaxError, ValueError):
             if file.suffix == ".py":
-                code = compile(file.read_bytes(), file, "exec", dont_inherit=True)
+                source = file.read_bytes()
+                code = compile(source, file, "exec", dont_inherit=True)
                 watch.mentions.add_code(code)
                 pending += _imported_by(code, path)
+                for name in os.environ.keys() & set(constants_of(code)) if _READS_VARIABLES.search(source) else ():
+                    watch.variables.read(name)
+    return done
 
 
 def _imported_by(code: CodeType, path: Sequence[str]) -> Iterator[Path]:
@@ -90,9 +111,9 @@ def _files_of(imported: Import, importer: Path | None, path: Sequence[str]) -> I
 
 
 def _find(name: str, path: Sequence[str]) -> tuple[list[Path], list[str]]:
-    """The module's file if it is the user's, and the folders of its own modules."""
+    """The module's file if it is the user's or installed, and the folders of its own modules."""
     spec = importlib.machinery.PathFinder.find_spec(name, list(path))
-    if spec is None or (spec.origin and not is_users(spec.origin)):
+    if spec is None or (spec.origin and not is_users(spec.origin) and not site_of(Path(spec.origin))):
         return [], []
     if spec.origin is None:
         return [], [str(Path(folder, name)) for folder in path if Path(folder, name).is_dir()]

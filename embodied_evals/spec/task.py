@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from embodied_evals.errors import InputError, Place
-from embodied_evals.guest.file_watch import Sighting
+from embodied_evals.guest.sighting import Sighting
 from embodied_evals.spec import vocabulary
 from embodied_evals.spec.adoption import adopt_environment
 from embodied_evals.spec.code import Plugin, PluginFunction, import_code

@@ -17,7 +17,7 @@ from embodied_evals.spec.library import existing_file
 from embodied_evals.spec.policy import Wiring
 from embodied_evals.spec.policy_files import ADAPTERS, is_policy_file, located, name_parts, read_policy_file
 from embodied_evals.spec.redaction import Redactor
-from embodied_evals.spec.sources import as_json, follow_code, follow_object
+from embodied_evals.spec.sources import as_json, follow_code, follow_object, packages_behind
 from embodied_evals.spec.vocabulary import Term
 
 TERMS, SUPERVISOR, ENVIRONMENT = "terms", "supervisor", "environment"
@@ -72,7 +72,7 @@ def term_digest(function: Callable[..., Any]) -> str:
         return function.plugin.code.digest
     watch = FileWatch()
     content = follow_object(watch, function)
-    return digest([content, digest_code(watch.news(), None, Path.cwd()).digest])
+    return digest([content, digest_code(watch.news(), None, Path.cwd(), packages_behind(function)).digest])
 
 
 def supervisor_code(supervisor: Supervisor | None, task: Document) -> CodeDigest:
@@ -88,8 +88,7 @@ def supervisor_code(supervisor: Supervisor | None, task: Document) -> CodeDigest
     folder = Path(where).resolve().parent if where.endswith(".py") else Path.cwd()
     watch = FileWatch(folder)
     watch.name([where, args] if name in ADAPTERS else args)
-    if where and name not in ADAPTERS:
-        follow_code(watch, where)
+    packages = follow_code(watch, where) if where and name not in ADAPTERS else {}
     wired = Wiring(**wiring).model_dump(mode="json", exclude={"python"}, exclude_defaults=True)
     described = [where, f":{name}", as_json(args), wired]
-    return digest_code(watch.news(), described, folder)
+    return digest_code(watch.news(), described, folder, packages)

@@ -1,0 +1,50 @@
+"""Files that one trial leaves and another finds, in whichever workers the two run."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+
+from embodied_evals.guest.sighting import Kind, Sighting
+from embodied_evals.spec.lookups import entries_of
+
+MOST_OUTPUTS = 1000
+"""A manifest lists no more."""
+_LOG = ".log"
+
+
+class CarriedState:
+    """Workers tell in any order. `written` is what the trials of an earlier run did."""
+
+    def __init__(self, written: Mapping[str, str]) -> None:
+        self.file = ""
+        """One that carries state, once there is one."""
+        self._written = {name: Kind(kind) for name, kind in written.items()}
+        self._read: set[str] = set()
+        self._found: set[str] = set()
+
+    @property
+    def written(self) -> dict[str, str]:
+        """Whether trials created each file, or only changed it."""
+        return {name: kind.value for name, kind in sorted(itertools.islice(self._written.items(), MOST_OUTPUTS))}
+
+    def add(self, name: str, sighting: Sighting) -> None:
+        names = [name]
+        if sighting.kind == Kind.CREATED:
+            self._written[name] = Kind.CREATED
+        elif sighting.kind == Kind.CHANGED:
+            self._written.setdefault(name, Kind.CHANGED)
+        elif sighting.kind == Kind.READ:
+            self._read.add(name)
+        elif sighting.kind == Kind.TEST and sighting.stamp:
+            self._found.add(name)
+        elif sighting.kind == Kind.LISTING:
+            names = [entry for entry in entries_of(name, sighting) if not entry.endswith(_LOG)]
+            self._found.update(names)
+        self.file = self.file or next(filter(self._carries_state, names), "")
+
+    def _carries_state(self, name: str) -> bool:
+        """Adding to a file changes no answer to whether it is there."""
+        if name not in self._written:
+            return False
+        return name in self._read or (name in self._found and self._written[name] == Kind.CREATED)
