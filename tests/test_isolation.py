@@ -224,6 +224,7 @@ def test_logs_scratch_files_and_a_librarys_own_cache_are_no_state(no_workers, mo
     write("site-packages/compiler.py", cache), monkeypatch.syspath_prepend("site-packages")
     loading = """
 import compiler
+os.listdir()
 if not os.path.exists("table.csv"): pathlib.Path("table.csv").write_text("head")
 if not os.path.exists("built.npy"): np.save("built", 0)
 def chores():

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
+from pathlib import Path
 
-from embodied_evals.guest.sighting import Kind, Sighting
+from embodied_evals.guest.sighting import SUBFOLDERS, Kind, Sighting
 from embodied_evals.spec.lookups import entries_of
 
 MOST_OUTPUTS = 1000
 """A manifest lists no more."""
-_LOG = ".log"
 
 
 class CarriedState:
@@ -39,7 +39,7 @@ class CarriedState:
         elif sighting.kind == Kind.TEST and sighting.stamp:
             self._found.add(name)
         elif sighting.kind == Kind.LISTING:
-            names = [entry for entry in entries_of(name, sighting) if not entry.endswith(_LOG)]
+            names = [entry for entry in entries_of(name, sighting) if not _is_for_logs(entry, Path(sighting.path))]
             self._found.update(names)
         self.file = self.file or next(filter(self._carries_state, names), "")
 
@@ -48,3 +48,9 @@ class CarriedState:
         if name not in self._written:
             return False
         return name in self._read or (name in self._found and self._written[name] == Kind.CREATED)
+
+
+def _is_for_logs(entry: str, listing: Path) -> bool:
+    """A listing of everything cannot help showing the folder for a trial's logs. Looking into that still counts."""
+    is_of_everything = listing.name in ("*", SUBFOLDERS)
+    return entry.endswith(".log") or (is_of_everything and listing.with_name(Path(entry).name).is_dir())
