@@ -79,7 +79,7 @@ class Pairs:
             held = held & ~each.holds(against, body)
         if thing.kind == "load":
             return held
-        if (body, against) in wanted:
+        if (body, against) in wanted and against not in self.things.links:
             return ~self._always
         return held & ~holding.last_lay_on(body, against)
 
