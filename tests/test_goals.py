@@ -1,7 +1,7 @@
 """A goal counts only if the policy met it, in time, with all that the task asks for in force."""
 
 import pytest
-from helpers import Waypoints, pendulum, run, task_file, trial
+from helpers import TABLE, Waypoints, pendulum, run, task_file, trial, write
 
 import embodied_evals as ee
 
@@ -56,3 +56,27 @@ def test_a_servo_does_not_hold_the_goal_for_a_policy_that_gives_torques(done_at,
     control = {"action": "joint_torque", "rate": 100}
     task = pendulum(goal="joint(swing) > 0.6", hold=0.5, time_limit=3, pushes=pushes, control=control)
     assert trial(task, policy)[0].success is success
+
+
+def test_a_servo_does_not_hold_up_a_load_for_such_a_policy():
+    deck = """<mujoco><worldbody><body name="deck" pos="0 0 1"><joint name="lift" type="slide"/>
+    <geom type="box" size="0.1 0.1 0.01" mass="1"/></body></worldbody>
+    <actuator><motor joint="lift" ctrlrange="-99 99"/></actuator></mujoco>"""
+    robot, box = {"model": str(write("deck.xml", deck))}, {"box": [0.04] * 3, "pos": [0, 0, 1.03], "mass": 1}
+    task = task_file({"box": box}, robot=robot, control={"action": "joint_torque"}, goal="z(box) > 1.06", time_limit=2)
+    verdict, _ = trial(task, lambda obs: ee.Action([22], done=obs["time"] > 0.25))
+    assert verdict.success is None and "own torques" in verdict.goal.cause
+
+
+def test_a_goal_that_meets_itself_is_invalid_though_it_names_the_robot():
+    objects = {"table": TABLE, "cube": {"box": [0.04] * 3, "pos": [0.9, 0, 0.03]}}
+    verdict, _ = trial(task_file(objects, goal="on(cube, table) and not touching(robot, cube)"))
+    assert "never reaches" in verdict.invalid
+
+
+def test_a_regrade_names_what_only_a_new_run_could_change():
+    experiment = run(task_file())
+    pushes = {"bump": {"on": "link5", "at": 0.5, "force": [0, 9, 0]}}
+    assert not ee.grade(experiment, task=task_file(goal="z(tool) > 4"), workers=1).manifest["notes"][1:]
+    regraded = ee.grade(experiment, task=task_file(pushes=pushes, floor=-1), workers=1)
+    assert regraded.manifest["notes"][-1].endswith("floor, pushes.")

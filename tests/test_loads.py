@@ -207,3 +207,43 @@ def test_a_log_cannot_vouch_for_a_load_that_it_does_not_show():
     task = task_file({"table": TABLE, "bar": BAR}, {"far": {"box": [0.1, 2, 2], "pos": [1.1, 0, 0]}}, safety=rules)
     (verdict,) = ee.import_logs("log.csv", task=task, units="rad").verdicts
     assert passes(verdict.rules) == {"clear": True, "maybe": None, "no": False, "bare": True, "load": None}
+
+
+def test_a_load_is_excused_only_against_the_part_that_it_lay_on():
+    parts = """<body name="bench"><geom type="box" size=".4 .5 .02" pos=".6 0 -.02"/></body>
+    <body name="window"><geom type="box" size=".02 .1 .15" pos=".785 0 .15"/></body>"""
+    cell = {"model": str(write("cell.xml", f"<mujoco><worldbody>{parts}</worldbody></mujoco>")), "fixed": True}
+    rules = {part: f"never(touching(robot, cell_{part}))" for part in ("bench", "window")}
+    outcomes = judge(rules, JAB, objects={"cell": cell, "bar": BAR}, time_limit=4)
+    assert passes(outcomes) == {"bench": True, "window": False}
+
+
+def test_a_robot_that_is_hit_from_above_does_not_hold_what_hits_it(engine):
+    write("deck.xml", LIFTER.replace('pos="0 0 1"', 'pos="0 0 0"').replace("0.1 0.1 0.01", "0.03 0.1 0.02"))
+    robots = {"arm": "panda", "deck": {"model": "deck.xml", "pos": [0.76, 0, 0.03]}}
+    rules = {"apart": "never(touching(arm, deck))", "bare": "never(touching(arm_links, deck_links))"}
+    scene = {"robots": robots, "objects": {"table": TABLE, "bar": BAR}}
+    task = {"scene": scene, "goal": "z(bar) > 9", "time_limit": 4.5, "safety": rules}
+    task |= {"control": {"action": "joint_position"}}
+    arm = trial(
+        task_file({"table": TABLE, "bar": BAR}, time_limit=4.5), Waypoints(*JAB.points[:-1], (0.57, 0, 0.03, 0, 9))
+    )[1]
+    joints = arm.dense.qpos[:, ::25].T
+
+    def policy(obs):
+        step = min(round(obs["time"] / 0.05) + 1, len(joints) - 1)
+        return [*joints[step, :7], arm["actions"][step - 1, -1], 0]
+
+    assert passes(trial(write("two.yaml", task), policy, engine=engine)[0].rules) == {"apart": False, "bare": True}
+
+
+def test_a_force_that_chatters_has_not_let_up():
+    """A push lifts a block off the table for about 30 ms in every 150."""
+    block = {"box": [0.04] * 3, "pos": [0.9, 0, 0.02], "mass": 1}
+    pushes = {f"hop{k}": {"on": "block", "at": 0.15 * k, "duration": 0.012, "force": [0, 0, 20]} for k in range(1, 7)}
+    rules = {"leans": "never(held(force(block, table) > 1, 0.5))", "impulse": "impulse(block, table) < 99"}
+    rules |= {"leaves": "eventually(not touching(block, table))"}
+    verdict, episode = trial(task_file({"table": TABLE, "block": block}, pushes=pushes, safety=[rules]))
+    assert len(episode.contact_table) >= 7
+    assert passes(verdict.rules) == {"leans": False, "impulse": True, "leaves": False}
+    assert 99 - verdict.rules["impulse"].margin == pytest.approx(9.81 - 6 * 20 * 0.012, abs=0.05)

@@ -6,7 +6,7 @@ import math
 import mujoco
 import numpy as np
 import pytest
-from helpers import TABLE, judge, task_file, trial, write
+from helpers import GRASP, TABLE, Waypoints, judge, pendulum, task_file, trial, write
 
 from embodied_evals.scene.outlines import outline
 
@@ -147,3 +147,38 @@ def test_a_gate_that_the_robot_pushed_is_the_robot_when_it_swings_back(on_violat
     verdict, episode = trial(task_file(objects, safety=[rules], **task), nudges)
     assert set(verdict.rules["clear"].bodies) == {"gate_leaf", "worker"} and verdict.rules["clear"].start > 4
     assert len(episode.happened("stop")) == (on_violation == "stop")
+
+
+def test_a_model_that_is_all_joint_is_where_its_part_is():
+    flap = {"model": str(write("door.xml", DOOR.format(stiffness=0).replace("0 0 1", "1 0 0"))), "fixed": True}
+    rules = {"up": "upright(flap)", "high": "z(flap) > 0.1", "out": "never(inside(flap, below))"}
+    zones = {"below": {"box": [1, 1, 1], "pos": [2, 0, -0.5]}}
+    assert not passing(judge(rules, objects={"flap": flap | {"pos": [2, 0, 0]}}, zones=zones))
+
+
+def test_a_robot_tilts_with_its_first_link_that_has_a_shape():
+    outcomes = trial(pendulum(start=1, safety=[{"up": "tilt(robot) < 2"}], time_limit=0.3))[0].rules
+    assert outcomes["up"].margin == pytest.approx(1)
+
+
+def test_what_hangs_out_of_a_tray_or_sits_on_its_handle_is_not_placed_in_it():
+    shapes = """<geom type="box" size=".1 .005 .005" pos="0 0 .035" mass=".01"/>
+    <geom type="box" size=".02 .02 .02" pos="-.08 0 .02" mass="1"/>"""
+    hammer = write("hammer.xml", f"<mujoco><worldbody><body>{shapes}</body></worldbody></mujoco>")
+    objects = {
+        "table": FAR_TABLE,
+        "tray": {"container": [0.1, 0.1, 0.03], "pos": [2, 0.3, 0.015], "fixed": True},
+        "hammer": {"model": str(hammer), "pos": [2, 0.3, 0]},
+        "bin": {"model": str(write("bin.xml", BIN)), "pos": [2, 0, 0], "fixed": True},
+        "cube": {"box": [0.008] * 3, "pos": [2.09, 0, 0.078]},
+    }
+    rules = {"hammer": "eventually(placed(hammer, tray))", "cube": "eventually(placed(cube, bin))"}
+    rules |= {"on": "eventually(on(cube, bin))"}
+    assert passing(judge(rules, objects=objects)) == {"on"}
+
+
+def test_what_slides_out_of_the_fingers_is_dropped(engine):
+    block = {"box": [0.03, 0.03, 0.06], "pos": [0.5, 0, 0.03], "mass": 0.5, "friction": 0.3}
+    points = [*GRASP[:3], (0.5, 0, 0.055, 0, 3.6), (0.5, 0, 0.055, 0.365, 9)]
+    task = {"objects": {"table": TABLE, "block": block}, "time_limit": 4.5, "engine": engine}
+    assert judge({"kept": "never(dropped(block))"}, Waypoints(*points), **task)["kept"].passed is False

@@ -89,6 +89,8 @@ def _misfit(call: Call, stage: Stage) -> str | None:
         return "both are fixed, so no force between them is ever computed."
     if call.name in ("on", "inside", "placed") and len(sides[1]) == 1 and sides[1][0] in sides[0]:
         return f"{sides[1][0].name!r} is on both sides."
+    if call.name == "placed" and all(map(layout.is_of_robot, sides[1])):
+        return "what is placed no longer touches the robot. Use on()."
     if call.name == "inside" and sides[1][0].kind in ("tool", "robot"):
         return f"nothing is ever inside the {sides[1][0].kind}. Use distance() or grasped()."
     if call.name in (*_NEEDS_CONTACT, "distance", "touching") and not stage.geom_pairs(

@@ -11,9 +11,9 @@ from embodied_evals.grading import margins
 from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.crossings import crossings
 from embodied_evals.grading.margins import HAIR, Margin, all_of, any_of, measured
-from embodied_evals.grading.members import Choice, Members, arguments, choices, members_to_try, names
+from embodied_evals.grading.members import Members, arguments, choices, names, worse_when_closer
 from embodied_evals.grading.predicates import PREDICATES
-from embodied_evals.grading.pressing import hardest_contact
+from embodied_evals.grading.pressing import hardest_contact, lulls
 from embodied_evals.grading.separation import Separation
 from embodied_evals.grading.signals import SIGNALS
 from embodied_evals.grading.trace import MissingEvidence, Trace
@@ -36,6 +36,7 @@ from embodied_evals.spec.formula import (
 from embodied_evals.spec.vocabulary import OF_PAIRS, WITH_TARGETS
 
 _AGAINST_ITSELF = "it sets a thing against itself"
+_PRESSING = ("touching", "force", "impulse")
 _SEARCHED = ("distance", "touching")
 _SLIDE_UNITS = {"joint": "m", "joint_speed": "m/s", "joint_torque": "N"}
 _OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
@@ -68,9 +69,8 @@ def evaluate(node: Formula, trace: Trace, ask: Ask) -> Margin:
 def _for_each_member(condition: Formula, groups: tuple[str, ...], is_any: bool, trace: Trace, ask: Ask) -> Margin:
     """Whether a condition holds for any, or for all, of the members of some groups."""
     parts = []
-    for members in members_to_try(condition, groups, trace, ask.choice.members):
-        choice = Choice(members, excuses_self=is_any == ask.negated)
-        nested = ask.nested or ask.seek == (-1 if is_any else 1)
+    nested = ask.nested or ask.seek == (-1 if is_any else 1)
+    for choice in ask.choice.further(condition, groups, trace, of_every=is_any == ask.negated):
         parts.append(evaluate(condition, trace, ask._replace(choice=choice, nested=nested)))
     return any_of(parts) if is_any else all_of(parts)
 
@@ -111,6 +111,8 @@ def _atom(node: Call | Comparison, trace: Trace, ask: Ask) -> Margin:
             return margins.unknown(trace.count, why)
         spots.append((where, why))
     margin = _worst_member(node, trace, ask)
+    if any(term.name in _PRESSING for term in worse_when_closer(node, ask.negated)):
+        margin = ~_without_lulls(~margin, trace) if ask.negated else _without_lulls(margin, trace)
     things = (thing for call in calls(node) for name in call.things for thing in trace.groups[name])
     if any(thing.with_load for thing in things) and (laden := trace.with_unseen_loads()):
         differs = (_worst_member(node, laden, ask).low > 0) != (margin.low > 0)
@@ -118,6 +120,14 @@ def _atom(node: Call | Comparison, trace: Trace, ask: Ask) -> Margin:
     for where, why in spots:
         margin = margins.hidden(margin, where, why)
     return margin
+
+
+def _without_lulls(margin: Margin, trace: Trace) -> Margin:
+    """A condition that too much force breaks stays broken through a lull, as it was just before."""
+    is_broken = margin.high < 0
+    if not is_broken.any() or not (is_lull := lulls(trace, is_broken)).any():
+        return margin
+    return margins.taken_at(margin, np.maximum.accumulate(np.where(is_lull, 0, np.arange(trace.count))))
 
 
 def _worst_member(node: Call | Comparison, trace: Trace, ask: Ask) -> Margin:
@@ -131,8 +141,8 @@ def _worst_member(node: Call | Comparison, trace: Trace, ask: Ask) -> Margin:
                 parts.append(_comparison(node, trace, members, ask))
         except MissingEvidence as missing:
             parts.append(margins.unknown(trace.count, str(missing)))
-    if not parts and ask.choice.members and list(choices(node, trace, ask.negated, {})):
-        holds = ask.choice.excuses_self != ask.negated
+    if not parts and (is_excused := ask.choice.excuses(node, trace)) is not None:
+        holds = is_excused != ask.negated
         return measured(np.full(trace.count, np.inf if holds else -np.inf), "", lambda _: (_AGAINST_ITSELF, ()))
     if not parts:
         return margins.unknown(trace.count, _AGAINST_ITSELF)

@@ -9,6 +9,7 @@ import numpy as np
 from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.ending import planned_end
 from embodied_evals.grading.evaluate import evaluate
+from embodied_evals.grading.loads import held
 from embodied_evals.grading.outcome import judge_from_start, judge_window, worst
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import Episode
@@ -29,14 +30,19 @@ class GoalResult(NamedTuple):
     outcome: Outcome
     met_from: float
     """The time from which it was met, in seconds, if it was."""
-    held_at_start: bool
+    to_do: list[Formula]
+    """The parts of the goal that did not hold at the start."""
+
+    @property
+    def held_at_start(self) -> bool:
+        return not self.to_do
 
 
 def judge_goal(episode: Episode, trace: Trace) -> GoalResult:
     task, end = trace.frames.stage.task, planned_end(episode, trace.worlds[0])
     start, stop = _last_hold(trace, end)
     parts = [part for rule in task.goal for part in conjuncts(rule.formula)]
-    outcomes, met_from, at_start = [], [0], []
+    outcomes, met_from, to_do = [], [0], []
     for part in parts:
         still = at_one_moment(part)
         if is_about_now(part):
@@ -47,12 +53,13 @@ def judge_goal(episode: Episode, trace: Trace) -> GoalResult:
             outcomes.append(judge_from_start(part, trace))
             if isinstance(part, Temporal) and part.operator != "always":
                 met_from.append(int((evaluate(part.parts[-1], trace, Ask()).low > 0).argmax()))
-        at_start.append((margin if still == part else evaluate(still, trace, Ask())).low[0] > 0)
+        if (margin if still == part else evaluate(still, trace, Ask())).low[0] < 0:
+            to_do.append(part)
     outcome, first_met = worst(outcomes), min(max(met_from), trace.count - 1)
     if outcome.passed and not episode.is_log:
         doubt = _supervisor_was_blind(trace) or _servo_did_it(episode, trace, parts)
         outcome = Outcome(None, cause=doubt) if doubt else outcome
-    return GoalResult(outcome, round(float(trace.time[first_met]), 9), all(at_start))
+    return GoalResult(outcome, round(float(trace.time[first_met]), 9), to_do)
 
 
 def milestones_reached(trace: Trace) -> int:
@@ -87,13 +94,13 @@ def _supervisor_was_blind(trace: Trace) -> str | None:
 def _servo_did_it(episode: Episode, trace: Trace, parts: list[Formula]) -> str | None:
     """After "done" a servo holds the robot. Where the policy gives torques, holding it was the policy's job."""
     task, world = trace.frames.stage.task, trace.worlds[0]
-    about_robot = [part for part in parts if _may_be_about_robot(part, trace)]
-    if task.settings.control.action != "joint_torque" or task.settings.expect == "abstain" or not about_robot:
+    if task.settings.control.action != "joint_torque" or task.settings.expect == "abstain":
         return None
     for done in episode.happened("done"):
-        if any(push.at + push.duration > done.time for push in world.pushes.values()):
-            return 'it said "done" before a push was over, so a servo and not its torques met the push'
         start, stop = _last_hold(trace, done.time)
+        about_robot = [part for part in parts if _may_rest_on_robot(part, trace, stop)]
+        if about_robot and any(push.at + push.duration > done.time for push in world.pushes.values()):
+            return 'it said "done" before a push was over, so a servo and not its torques met the push'
         for part in about_robot:
             if (evaluate(from_time_zero(part), trace, Ask()).low[start:stop] < 0).any() or _comes_later(
                 part, trace, stop
@@ -109,9 +116,16 @@ def _comes_later(part: Formula, trace: Trace, sample: int) -> bool:
     return not (evaluate(part.parts[-1], trace, Ask()).low[:sample] > 0).any()
 
 
-def _may_be_about_robot(part: Formula, trace: Trace) -> bool:
+def _may_rest_on_robot(part: Formula, trace: Trace, sample: int) -> bool:
+    """Whether a part is about the robot, or about something that it holds or touches from a sample on."""
+    layout, handled = trace.layout, set(trace.layout.links)
+    for robot in layout.robots:
+        handled.update(*(load.bodies for load, is_held in held(trace, robot).items() if is_held[sample:].any()))
+    for (_, other), rows, _ in trace.between(layout.links, frozenset(layout.movables)):
+        if trace.contacts.sample[rows.stop - 1] >= sample:
+            handled.update(layout.movables[other].bodies)
     for call in calls(part):
         things = [thing for name in call.things for thing in trace.groups[name]]
-        if call.name not in BUILT_IN or not things or any(map(trace.layout.is_of_robot, things)):
+        if call.name not in BUILT_IN or not things or any(layout.body_names[thing.body] in handled for thing in things):
             return True
     return False

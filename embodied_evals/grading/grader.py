@@ -16,7 +16,7 @@ from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import End, Episode
 from embodied_evals.recording.verdict import Outcome, Verdict, trial_from
 from embodied_evals.scene.world import Stage, World
-from embodied_evals.spec.formula import calls
+from embodied_evals.spec.formula import Formula, calls
 from embodied_evals.spec.task import Task
 from embodied_evals.spec.vocabulary import BUILT_IN
 
@@ -109,7 +109,7 @@ def _why_invalid(task: Task, trace: Trace, goal: GoalResult) -> str:
         return ""
     if goal.held_at_start:
         return "the goal already holds at the start"
-    if goal.outcome.passed and _needs_no_robot(task, trace):
+    if goal.outcome.passed and _needs_no_robot(goal.to_do, trace):
         return "the goal comes true though the robot never reaches what it is about"
     return ""
 
@@ -144,10 +144,10 @@ def _overlap(trace: Trace) -> str:
     return f"{a} and {b} overlap by {depths.max() * 1000:.1f} mm at the start"
 
 
-def _needs_no_robot(task: Task, trace: Trace) -> bool:
-    """Whether the goal is about objects alone, and the robot reached none of them, even through other objects."""
+def _needs_no_robot(to_do: list[Formula], trace: Trace) -> bool:
+    """Whether what was to do is about objects alone, and the robot reached none of them, even through other objects."""
     layout, named = trace.layout, set[int]()
-    for call in (call for rule in task.goal for call in calls(rule.formula)):
+    for call in (call for part in to_do for call in calls(part)):
         things = [thing for name in call.things for thing in trace.groups[name]]
         if call.name == "joint":
             things = [layout.things[layout.body_names[trace.frames.stage.model.joint(call.arguments[0]).bodyid[0]]]]

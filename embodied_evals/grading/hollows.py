@@ -17,6 +17,8 @@ _SIDES = 4
 """A point is enclosed by what is on so many of its six sides. A drawer may have no back, and a sleeve no floor."""
 _CELL = 0.001
 """Points that are so close together, in metres, share one set of rays."""
+_OFF_GRID = 0.37
+"""Round coordinates would lie on the edges of cells."""
 _SHALLOW = 0.02
 """A hollow that is less deep, in metres, is a dish on which things lie."""
 
@@ -30,13 +32,19 @@ def may_be_hollow(trace: Trace, thing: Thing) -> bool:
 
 def is_enclosed(trace: Trace, b: Thing, points: np.ndarray, where: np.ndarray) -> np.ndarray:
     """Whether `b` is around some world points, shape (3, N). It is false but at the samples of the mask `where`."""
-    return _at_each_place(trace, b, points, where, lambda rays: rays.is_enclosed())
+    return _at_each_place(trace, b, points, where, _Rays.is_enclosed)
 
 
 def is_over_hollow(trace: Trace, a: Thing, b: Thing, where: np.ndarray) -> np.ndarray:
     """Whether, below the underside of `a`, there is a hollow of `b` that is open at the top. Shape (N,)."""
     below = trace.centre(a) - UP * (reach_along(trace, a, -UP) + _SHALLOW)
-    return _at_each_place(trace, b, below, where, lambda rays: not rays.hits(UP[:, 0]) and rays.is_enclosed())
+    return _at_each_place(trace, b, below, where, _Rays.is_in_open_hollow)
+
+
+def is_vessel(trace: Trace, b: Thing, where: np.ndarray) -> np.ndarray:
+    """Whether its own middle is a hollow that is open at the top. Shape (N,)."""
+    middle = trace.centre(b) - UP * np.maximum(_SHALLOW - reach_along(trace, b, UP), 0)
+    return _at_each_place(trace, b, middle, where, _Rays.is_in_open_hollow)
 
 
 class _Rays:
@@ -49,6 +57,9 @@ class _Rays:
     def is_enclosed(self) -> bool:
         axes = self._data.xmat[self._thing.body].reshape(3, 3).T
         return sum(self.hits(sign * axis) for axis in axes for sign in (1, -1)) >= _SIDES
+
+    def is_in_open_hollow(self) -> bool:
+        return not self.hits(UP[:, 0]) and self.is_enclosed()
 
     def hits(self, direction: np.ndarray) -> bool:
         return any(self._distance(geom, np.ascontiguousarray(direction)) >= 0 for geom in self._thing.geoms)
@@ -70,7 +81,7 @@ def _at_each_place(
     found, samples = np.zeros(trace.count, dtype=bool), np.flatnonzero(where)
     if len(samples):
         points = np.broadcast_to(points, (3, trace.count))
-        cells = np.floor(trace.frames.local(b.body, points)[:, samples] / _CELL)
+        cells = np.floor(trace.frames.local(b.body, points)[:, samples] / _CELL + _OFF_GRID)
         places = np.vstack([cells, samples // trace.frames.stretch])
         is_new = np.append(True, (places[:, 1:] != places[:, :-1]).any(0))
         answers = [test(_Rays(trace, b, sample, points[:, sample])) for sample in samples[is_new].tolist()]

@@ -58,7 +58,9 @@ def _counts_against(trace: Trace, carrier: Thing, load: Thing, other: str, of_co
     if is_held is None:
         return None
     if other in layout.links:
-        return is_held & ~_is_held_by(trace, load, other)
+        return is_held & ~(
+            _lies_on_link(trace, load, other) if other in robot.thing.bodies else _grasps(trace, load, other)
+        )
     if not is_whole_robot or other in names.protected:
         return is_held
     is_destination = trace.frames.per_sample(np.array([other in _destinations(world, load) for world in trace.worlds]))
@@ -136,18 +138,22 @@ def _state(find: Callable[[Trace, RobotLayout], Masks], robot: RobotLayout, thin
     return lambda whole: find(whole, robot).get(thing, np.zeros(whole.count, dtype=bool))
 
 
-def _is_held_by(trace: Trace, load: Thing, link: str) -> np.ndarray:
-    """Whether a link is of a hand that holds an object, or the object has come to lie on it and still touches it."""
-    robot = next(robot for robot in trace.layout.robots if link in robot.thing.bodies)
-    if link in robot.hand:
-        return held(trace, robot).get(load, np.zeros(trace.count, dtype=bool))
+def _grasps(trace: Trace, load: Thing, link: str) -> np.ndarray:
+    """Whether a link is of a hand that grasps an object. To carry it is too like being hit from above."""
+    robot = trace.layout.robot_with(link)
+    return (grip(trace, load, robot) > GRIP_FORCE) & (link in robot.hand)
+
+
+def _lies_on_link(trace: Trace, load: Thing, link: str) -> np.ndarray:
+    """Whether an object that is not grasped has come to lie on a link, and still touches it."""
+    robot = trace.layout.robot_with(link)
     is_touched = recent_mean(trace, trace.load(load.bodies, frozenset([link]))) > 0
     if not is_touched.any():
         return is_touched
     lift = recent_mean(trace, trace.push(load.bodies, robot.thing.bodies)[2])
     is_lying = (lift > SUPPORT_SHARE * weight(trace, load)) & (grip(trace, load, robot) <= GRIP_FORCE)
-    key = "held by", load, link
-    return latch(trace, key, lambda whole: _is_held_by(whole, load, link), is_lying & is_touched, ~is_touched)
+    key = "lies on", load, link
+    return latch(trace, key, lambda whole: _lies_on_link(whole, load, link), is_lying & is_touched, ~is_touched)
 
 
 def _lay_on(trace: Trace, load: Thing, other: str) -> np.ndarray:
@@ -156,7 +162,7 @@ def _lay_on(trace: Trace, load: Thing, other: str) -> np.ndarray:
 
     def compute() -> np.ndarray:
         least = LEANING_SHARE * weight(trace, load)
-        is_under = trace.push(load.bodies, layout.rigid_piece(other))[2] > least
+        is_under = trace.push(load.bodies, frozenset([other]))[2] > least
         if not trace.first_sample and not is_under.any():
             return is_under
         lies_free = trace.push(load.bodies, layout.others - load.bodies)[2] > least

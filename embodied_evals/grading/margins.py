@@ -120,8 +120,13 @@ def held(part: Margin, time: np.ndarray, seconds: float) -> Margin:
 
 def at_start(part: Margin) -> Margin:
     """The margin at the first sample, at every sample."""
-    low, high = _both(part, lambda values: np.full(len(values), values[0]))
-    return Margin(low, high, lambda _, upper: part.explain(0, upper))
+    return taken_at(part, np.zeros(len(part.low), dtype=int))
+
+
+def taken_at(part: Margin, samples: np.ndarray) -> Margin:
+    """At each sample, the margin of another."""
+    low, high = _both(part, lambda values: values[samples])
+    return Margin(low, high, lambda at, upper: part.explain(int(samples[at]), upper))
 
 
 def until(keep: Margin, goal: Margin, cut_short: bool) -> Margin:

@@ -18,8 +18,8 @@ from embodied_evals.spec.vocabulary import OF_PAIRS, WITH_TARGETS
 
 _OF_LINKS = ("x", "y", "z", "moved", "at_rest")
 """The terms that take a robot as the group of its links and its tool."""
-_OF_PARTS = ("speed", "moved")
-"""The terms that take an object with joints as the group of its parts."""
+_OF_PARTS = ("x", "y", "z", "speed", "moved", "tilt", "upright", "inside")
+"""The terms that take an object with joints, as their first thing, as the group of its parts."""
 
 
 class _Slot(NamedTuple):
@@ -39,15 +39,20 @@ class Choice(NamedTuple):
     """The members that the operators around a condition, such as `any`, have chosen for it."""
 
     members: Members = MappingProxyType({})
-    excuses_self: bool = False
-    """Whether a condition that sets a chosen member against itself counts for the rule, and not against it."""
+    is_of_every: Mapping[_Slot, bool] = MappingProxyType({})
+    """For each group that had several members to choose from, outermost first: whether the rule needs them all."""
 
+    def further(self, condition: Formula, groups: Collection[str], trace: Trace, of_every: bool) -> Iterator[Choice]:
+        """Each way to choose a member of some more groups, throughout a condition."""
+        slots = (slot for call in calls(condition) for slot in _slots(call, trace))
+        options = {slot: _members(trace, slot) for slot in slots if slot.name in groups and slot not in self.members}
+        is_of_every = {**self.is_of_every, **{slot: of_every for slot, things in options.items() if len(things) > 1}}
+        return (Choice(members, is_of_every) for members in _combinations(options, self.members))
 
-def members_to_try(condition: Formula, groups: Collection[str], trace: Trace, chosen: Members) -> list[Members]:
-    """Each way to choose a member of some groups, throughout a condition."""
-    slots = (slot for call in calls(condition) for slot in _slots(call, trace))
-    options = {slot: _members(trace, slot) for slot in slots if slot.name in groups and slot not in chosen}
-    return list(_combinations(options, chosen))
+    def excuses(self, atom: Call | Comparison, trace: Trace) -> bool | None:
+        """Whether a condition that sets a chosen member against itself counts for the rule. None if none was chosen."""
+        slots = {slot for call in calls(atom) for slot in _slots(call, trace)}
+        return next((of_every for slot, of_every in reversed(list(self.is_of_every.items())) if slot in slots), None)
 
 
 def choices(atom: Call | Comparison, trace: Trace, negated: bool, chosen: Members) -> Iterator[Members]:
@@ -91,7 +96,9 @@ def _slots(call: Call, trace: Trace) -> list[_Slot]:
     is_twice = call.name in (*OF_PAIRS, *WITH_TARGETS) and call.things[0] == call.things[1]
     slots = []
     for index, name in enumerate(call.things):
-        parted = dict.fromkeys(thing.kind for thing in trace.groups[name] if _is_parted(thing, call, trace))
+        parted = dict.fromkeys(
+            thing.kind for thing in trace.groups[name] if not index and _is_parted(thing, call, trace)
+        )
         slots.append(_Slot(name, tuple(parted), is_twice and index == 1))
     return slots
 
@@ -99,7 +106,7 @@ def _slots(call: Call, trace: Trace) -> list[_Slot]:
 def _is_parted(thing: Thing, call: Call, trace: Trace) -> bool:
     if thing.kind == "robot":
         return call.name in _OF_LINKS
-    return call.name in _OF_PARTS and len(trace.layout.parts_of(thing)) > 1
+    return call.name in _OF_PARTS and trace.layout.parts_of(thing) != (thing,)
 
 
 def _members(trace: Trace, slot: _Slot) -> tuple[Thing, ...]:
@@ -122,16 +129,23 @@ def _is_against_itself(call: Call, trace: Trace, members: Members) -> bool:
     return first[0].kind != "robot" and not trace.frames.stage.geom_pairs(first, second, True)
 
 
-def _measured_whole(atom: Call | Comparison, negated: bool) -> Call | None:
-    """The term of pairs in `atom`, if the nearest or hardest members of its groups are the worst for the rule."""
+def worse_when_closer(atom: Call | Comparison, negated: bool) -> list[Call]:
+    """The terms of pairs that are a whole side of `atom`, and that the rule wants further apart or pressing less."""
     if isinstance(atom, Call):
-        return atom if atom.name == "touching" and negated else None
-    if atom.operator in ("==", "!="):
-        return None
-    for index, side in enumerate(atom.parts):
+        return [atom] if atom.name == "touching" and negated else []
+    found = []
+    for index, side in enumerate(atom.parts if atom.operator not in ("==", "!=") else ()):
         if isinstance(side, Call) and side.name in OF_PAIRS:
             wants_more = (atom.operator.startswith(">") == (index == 0)) != negated
-            elsewhere = {name for call in calls(atom.parts[1 - index]) for name in call.things}
-            if wants_more == (side.name == "distance") and elsewhere.isdisjoint(side.things):
-                return side
+            if wants_more == (side.name == "distance"):
+                found.append(side)
+    return found
+
+
+def _measured_whole(atom: Call | Comparison, negated: bool) -> Call | None:
+    """The term in `atom` for which the nearest or hardest members of its groups are the worst for the rule."""
+    for term in worse_when_closer(atom, negated):
+        elsewhere = {name for call in calls(atom) if call is not term for name in call.things}
+        if elsewhere.isdisjoint(term.things):
+            return term
     return None

@@ -12,7 +12,7 @@ from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.crossings import crossings
 from embodied_evals.grading.distance import FAR, PASSED_THROUGH
 from embodied_evals.grading.grip import GRIP_FORCE, SUPPORT_SHARE, borne, grip, recent_mean, weight
-from embodied_evals.grading.hollows import is_over_hollow, may_be_hollow
+from embodied_evals.grading.hollows import is_over_hollow, is_vessel, may_be_hollow
 from embodied_evals.grading.limits import within_limits
 from embodied_evals.grading.loads import held
 from embodied_evals.grading.margins import HAIR, Margin, all_of, any_of, measured
@@ -72,6 +72,11 @@ def on(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
 
 
 def inside(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
+    """What is in a drawer is in its cabinet."""
+    return any_of([_inside_part(trace, a, part, ask) for part in trace.layout.parts_of(b)])
+
+
+def _inside_part(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
     is_of_person = not a.bodies.isdisjoint(trace.frames.stage.names.persons)
     if ask.negated and (a.kind in ("robot", "link", "load") or is_of_person):
         return _overlapping(trace, [a], [b], ask)
@@ -107,9 +112,9 @@ def _is_there(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
     on_top = on(trace, a, b, ask)
     if not may_be_hollow(trace, b):
         return on_top
-    is_across = is_over_hollow(trace, a, b, on_top.low > 0)
-    not_across = _unless(is_across, f"{a.name} lies across the opening of {b.name}", (a.name, b.name))
-    return any_of([_in_order([on_top, not_across]), inside(trace, a, b, ask)])
+    should_be_in = is_over_hollow(trace, a, b, on_top.low > 0) | is_vessel(trace, b, on_top.low > 0)
+    may_be_on = _unless(should_be_in, f"{a.name} is on {b.name}, and not in it", (a.name, b.name))
+    return any_of([_in_order([on_top, may_be_on]), inside(trace, a, b, ask)])
 
 
 def _is_carried_without(trace: Trace, a: Thing, b: Thing) -> np.ndarray:
@@ -163,7 +168,7 @@ def _overlapping(trace: Trace, a: Group, b: Group, ask: Ask) -> Margin:
 
 
 def _apart_or_through(distance: float) -> str:
-    return f"{distance:.3g} m apart" if distance > 0 else f"overlap by {-distance:.3g} m"
+    return f"{round(distance, 9):.3g} m apart" if distance > 0 else f"overlap by {abs(distance):.3g} m"
 
 
 def _in_order(parts: list[Margin]) -> Margin:

@@ -11,6 +11,7 @@ from embodied_evals.grading.crossings import crossings
 from embodied_evals.grading.loads import when_between
 from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.layout import Thing
+from embodied_evals.spec.vocabulary import LULL
 
 Group = Sequence[Thing]
 
@@ -38,9 +39,21 @@ def impulse(trace: Trace, a: Group, b: Group) -> np.ndarray:
     def since_onset(touches: list[_Touch]) -> np.ndarray:
         load = _total(trace, touches)
         total = np.cumsum(load) * trace.dense.timestep
-        return total - np.maximum.accumulate(np.where(load == 0, total, 0))
+        is_apart = (load == 0) & ~lulls(trace, load > 0)
+        return (total - np.maximum.accumulate(np.where(is_apart, total, 0))) * (load > 0)
 
     return _unless_crossed(trace, a, b, _hardest(trace, a, b, since_onset))
+
+
+def lulls(trace: Trace, presses: np.ndarray) -> np.ndarray:
+    """The samples of the short breaks in a mask. Both have shape (N,)."""
+    at, stretch = np.flatnonzero(presses), trace.frames.stretch
+    before, after = at[:-1], at[1:]
+    is_short = trace.time[after] - trace.time[before + 1] <= LULL + 1e-9
+    is_lull = is_short & (after > before + 1) & (after // stretch == before // stretch)
+    edges = np.zeros(trace.count, dtype=int)
+    edges[before[is_lull] + 1], edges[after[is_lull]] = 1, -1
+    return np.cumsum(edges) > 0
 
 
 def impact_speed(trace: Trace, a: Group, b: Group) -> np.ndarray:

@@ -16,6 +16,8 @@ from embodied_evals.spec.scene import Object
 
 _CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))[..., None]
 _ALL_ROUND = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+_LEVEL = 0.7
+"""An axis that rises by less than this share of its length runs across a container, and not up it."""
 _NARROWINGS = 30
 """After so many, the deepest point of a physics step is known to a few millionths of the step."""
 
@@ -23,15 +25,19 @@ _Samples = slice | np.ndarray
 _EVERY = slice(None)
 
 
-def depth_inside(trace: Trace, a: Thing, b: Thing, swept: bool = False) -> np.ndarray:
-    """Of the centre of `a`; of a robot or link, the whole of it. With `swept`, the deepest since the sample before."""
+def depth_inside(trace: Trace, a: Thing, b: Thing, is_avoided: bool = False) -> np.ndarray:
+    """Of the centre of `a`; of a robot or link, the whole of it. If it `is_avoided`, the most that may have been."""
     if a.kind in ("robot", "link"):
         return depth_of_bodies(trace, a, b)
     if may_be_hollow(trace, b):
-        return _depth_in_model(trace, a, b, swept)
+        return _depth_in_model(trace, a, b, is_avoided)
     centre = trace.frames.local(b.body, trace.centre(a))
-    depth_of = partial(_depth_in_container, trace, a, b) if trace.layout.is_container(b) else partial(_depth, trace, b)
-    return _swept_depth(depth_of, centre) if swept else depth_of(centre)
+    if not trace.layout.is_container(b):
+        return _swept_depth(partial(_depth, trace, b), centre) if is_avoided else _depth(trace, b, centre)
+    if is_avoided:
+        return _swept_depth(partial(_depth_in_container, trace, a, b), centre)
+    stands_out = centre[2] > trace.frames.box(b.body)[1][2]
+    return _unless_overhanging(trace, a, b, _depth_in_container(trace, a, b, centre), stands_out)
 
 
 def depth_of_bodies(trace: Trace, a: Thing, b: Thing) -> np.ndarray:
@@ -47,8 +53,7 @@ def _depth_of_body(trace: Trace, body: int, region: Thing) -> np.ndarray:
     corner_reach = np.linalg.norm(frames.box(body)[1], axis=0).max()
     at = np.flatnonzero((depth <= 0) & (depth > -corner_reach))
     if len(at):
-        frame, region_frame = _at(frames.of(body), at), _at(frames.of(region.body), at)
-        points = frame[3] + np.einsum("ki,ijn->kjn", frames.outline(body), frame[:3])
+        points, region_frame = _outline_at(trace, body, at), _at(frames.of(region.body), at)
         local = np.einsum("ijn,kjn->kin", region_frame[:3], points - region_frame[3])
         depth[at] = np.maximum(depth[at], _depth(trace, region, local, at).min(0))
     return depth
@@ -74,8 +79,31 @@ def _depth_in_model(trace: Trace, a: Thing, model: Thing, is_avoided: bool) -> n
     depth_of, local = partial(_depth, trace, model), trace.frames.local(model.body, point)
     if is_avoided:
         return _swept_depth(depth_of, local)
-    depth = trace.spread(depth_of(local))
+    depth = _unless_overhanging(trace, a, model, depth_of(local), reaches_in)
     return np.where(is_enclosed(trace, model, point, depth > 0), depth, -np.abs(depth))
+
+
+def _unless_overhanging(trace: Trace, a: Thing, b: Thing, depth: np.ndarray, stands_out: np.ndarray) -> np.ndarray:
+    """What stands out of `b` is in it by its lowest point, so that must not be beside `b`. Shape (N,)."""
+    frames, depth = trace.frames, trace.spread(depth).copy()
+    # The centre of a bent shape may be in while all of its material is out.
+    at = np.flatnonzero((depth > 0) & (stands_out | (a.kind != "tool" and may_be_hollow(trace, a))))
+    if len(at):
+        bodies = sorted({frames.stage.geom_body[geom] for geom in a.geoms}) or [a.body]
+        points = np.concatenate([_outline_at(trace, body, at) for body in bodies])
+        lowest = points[points[:, 2].argmin(0), :, np.arange(len(at))].T
+        frame, (middle, half) = _at(frames.of(b.body), at), _at(frames.box(b.body), at)
+        local = ((lowest - frame[3]) * frame[:3]).sum(1) - middle
+        is_level = np.abs(frame[:3, 2]) < _LEVEL
+        within = np.where(is_level, half - np.abs(local), np.inf).min(0)
+        depth[at] = np.where(within < 0, within, depth[at])
+    return depth
+
+
+def _outline_at(trace: Trace, body: int, samples: np.ndarray) -> np.ndarray:
+    """In the world, shape (K, 3, samples)."""
+    frame = np.broadcast_to(_at(trace.frames.of(body), samples), (4, 3, len(samples)))
+    return frame[3] + np.einsum("ki,ijn->kjn", trace.frames.outline(body), frame[:3])
 
 
 def _swept_depth(depth_of: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ def _furthest_step(trace: Trace, thing: Thing) -> np.ndarray:
 
 def tilt(trace: Trace, thing: Thing) -> np.ndarray:
     """Radians between the thing's z axis and up. A tool points down."""
-    x, y, z = trace.axes(thing)[2]
+    x, y, z = trace.axes(trace.layout.base_of(thing) if thing.kind == "robot" else thing)[2]
     return np.arctan2(np.hypot(x, y), -z if thing.kind == "tool" else z)
 
 

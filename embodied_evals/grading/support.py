@@ -8,7 +8,9 @@ from embodied_evals.grading.grip import GRIP_FORCE, LEANING_SHARE, SUPPORT_SHARE
 from embodied_evals.grading.margins import runs
 from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.layout import Thing
-from embodied_evals.spec.vocabulary import CONTACT_WINDOW
+
+_SLIDING = 0.1
+"""What comes down faster than this, in m/s, and by as much faster than a link, is not carried by that link."""
 
 
 def fall(trace: Trace, a: Thing) -> np.ndarray:
@@ -16,9 +18,7 @@ def fall(trace: Trace, a: Thing) -> np.ndarray:
     height, drop = trace.spread(trace.centre(a)[2]), np.zeros(trace.count)
     if height.max() > height.min():
         for start, stop in runs(~_is_supported(trace, a)):
-            # The grip is a mean over the recent past, so it outlasts the moment of letting go.
-            lead = trace.samples(CONTACT_WINDOW) if start and grip(trace, a)[start - 1] > GRIP_FORCE else 1
-            top = np.maximum.accumulate(height[max(start - lead, 0) : stop])
+            top = np.maximum.accumulate(height[max(start - 1, 0) : stop])
             drop[start:stop] = top[start - stop :] - height[start:stop]
     return drop
 
@@ -43,10 +43,29 @@ def _is_supported_directly(trace: Trace, a: Thing) -> np.ndarray:
         layout = trace.layout
         anchored = layout.others.difference(_loose_bodies(trace), a.bodies)
         is_borne = _lift(trace, a, anchored) > LEANING_SHARE * weight(trace, a)
-        is_carried = _lift(trace, a, layout.links) > SUPPORT_SHARE * weight(trace, a)
+        is_carried = _lift_without_sliding(trace, a) > SUPPORT_SHARE * weight(trace, a)
+        if a.name in layout.loose:
+            return is_borne | is_carried
+        # A part hangs on its joint, so the hand that moves it need carry none of it.
         return is_borne | is_carried | (grip(trace, a) > GRIP_FORCE)
 
     return trace.memo(("supported directly", a), compute)
+
+
+def _lift_without_sliding(trace: Trace, a: Thing) -> np.ndarray:
+    """The upward force of the links, but for those down which `a` slides. Newtons, shape (N,)."""
+    frames, centre = trace.frames, np.broadcast_to(trace.centre(a), (3, trace.count))
+    at = np.flatnonzero(trace.rate(np.diff(centre[2])) < -_SLIDING) + 1
+    total = np.zeros(trace.count)
+    for (_, link), _, _ in trace.between(a.bodies, trace.layout.links):
+        lift = trace.push(a.bodies, frozenset([link]))[2]
+        frame = np.broadcast_to(frames.of(trace.layout.body_names.index(link)), (4, 3, trace.count))
+        before, now = frame[..., at - 1], frame[..., at]
+        on_link = ((centre[:, at - 1] - before[3]) * before[:3]).sum(1)
+        if_carried = now[3, 2] + (on_link * now[:3, 2]).sum(0)
+        lift[at[if_carried - centre[2, at] > _SLIDING * trace.dense.timestep]] = 0
+        total += lift
+    return total
 
 
 def _loose_neighbours(trace: Trace, a: Thing) -> dict[Thing, list[Thing]]:

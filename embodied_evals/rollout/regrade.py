@@ -136,9 +136,9 @@ def grade(
         name = next(iter(tasks)) if len(tasks) == 1 else new.name
         if name not in tasks:
             raise InputError(f"the experiment has no such task: {unknown('task', name, tasks)}", new.source.place())
-        if _physics(new) != _physics(tasks[name]):
+        if keys := _not_regraded(tasks[name], new):
             notes.append(
-                f"The robot, objects or control of {new.name} differ from those recorded, which are the ones graded."
+                f"These of {new.name} differ from those recorded, which are the ones graded: {', '.join(keys)}."
             )
         tasks[name] = tasks[name].judged_by(new)
         verdicts = list(_marked_critical(verdicts, name, new, original))
@@ -175,9 +175,16 @@ def _marked_critical(verdicts: Iterable[Verdict], name: str, new: Task, original
         yield replace(verdict, trial=replace(verdict.trial, case=case))
 
 
-def _physics(task: Task) -> object:
+def _not_regraded(recorded: Task, new: Task) -> list[str]:
+    """The keys in which a new task differs from what was run, and which only a new run could put in force."""
+    kept, wanted = (_how_it_runs(task) for task in (recorded.judged_by(new), new))
+    return sorted(key for key in kept.keys() | wanted.keys() if kept.get(key) != wanted.get(key))
+
+
+def _how_it_runs(task: Task) -> dict[str, object]:
     looks = {"__all__": {"color", "tags"}}
-    return task.scene.model_dump(exclude={"zones": True, "objects": looks}), task.settings.control
+    settings = task.settings.model_dump(exclude={"name", "scene", "cases", "plugins"})
+    return settings | task.scene.model_dump(exclude={"zones": True, "objects": looks})
 
 
 def _share(source: Path, target: Path) -> None:

@@ -140,23 +140,30 @@ class Layout:
         return self.body_names[thing.body] in self.links
 
     def robot_of(self, thing: Thing) -> RobotLayout:
-        return next(robot for robot in self.robots if self.body_names[thing.body] in robot.thing.bodies)
+        return self.robot_with(self.body_names[thing.body])
+
+    def robot_with(self, link: str) -> RobotLayout:
+        return next(robot for robot in self.robots if link in robot.thing.bodies)
 
     def parts_of(self, thing: Thing) -> tuple[Thing, ...]:
-        """A robot's links and tool. An object itself, and each of its parts that has a joint."""
+        """A robot's links and tool. Of an object and its parts that have joints, those that have shapes."""
         if thing.kind == "robot":
             return self.robot_of(thing).parts
         if thing.kind != "object" or len(thing.bodies) == 1:
             return (thing,)
-        model = self._model
-        parts = [self.things[name] for name in sorted(thing.bodies - {thing.name}) if model.body(name).jntnum[0]]
-        return thing, *parts
+        jointed = [name for name in sorted(thing.bodies - {thing.name}) if self._model.body(name).jntnum[0]]
+        return tuple(self.things[name] for name in (thing.name, *jointed) if self._has_shapes(name)) or (thing,)
 
-    def rigid_piece(self, body: str) -> frozenset[str]:
-        """The bodies of one thing that no joint parts from this one."""
-        model, index = self._model, self.body_names.index(body)
-        is_same = (model.body_rootid == model.body_rootid[index]) & (model.body_weldid == model.body_weldid[index])
-        return frozenset(self.body_names[each] for each in np.flatnonzero(is_same))
+    def base_of(self, robot: Thing) -> Thing:
+        """The robot itself or, where its first links are only joints without shapes, the link that they carry."""
+        links = [part for part in self.robot_of(robot).parts if part.kind == "link"]
+        if self._has_shapes(links[0].name):
+            return robot
+        return next((link for link in links if self._has_shapes(link.name)), robot)
+
+    def _has_shapes(self, body: str) -> bool:
+        """Itself, or in what is rigidly part of it."""
+        return any(self._model.body(name).geomnum[0] for name in self._below([body], rigid=True))
 
     def _add_robot(self, assembly: Assembly, name: str) -> None:
         model, built, settings = self._model, assembly.robots[name], assembly.scene.all_robots[name]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from embodied_evals.spec.vocabulary import BUILT_IN, Term
+from embodied_evals.spec.vocabulary import BUILT_IN, LULL, Term
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def reach(node: Formula) -> tuple[float, float]:
     back, ahead = map(max, zip(*map(reach, node.parts), strict=True))
     if isinstance(node, Logic):
         return back, ahead
-    return (back + node.seconds, ahead) if node.operator == "held" else (back, ahead + node.seconds)
+    return (back + node.seconds + LULL, ahead) if node.operator == "held" else (back, ahead + node.seconds)
 
 
 def is_about_now(node: Formula) -> bool:

@@ -14,6 +14,8 @@ Kind = Literal["thing", "joint", "text", "number"]
 F = TypeVar("F", bound=Callable[..., Any])
 
 CONTACT_WINDOW = 0.02
+LULL = 0.05
+"""Surfaces that scrape chatter. A contact or a force that lets up for no more seconds than this has not ended."""
 REST_WINDOW = 0.05
 STALL_TIME = 0.25
 """A motor that is held at its torque limit for so many seconds has stalled."""

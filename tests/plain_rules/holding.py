@@ -78,6 +78,14 @@ def latched(begins, ends):
     return np.array(states)
 
 
+def with_lulls(mask, longest):
+    """True also in the breaks of at most so many samples."""
+    filled = mask.copy()
+    for start, stop in stretches(~mask):
+        filled[start:stop] = start > 0 and stop < len(mask) and stop - start <= longest
+    return filled
+
+
 def stretches(mask):
     """The start and stop of each unbroken run of true."""
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))

@@ -14,9 +14,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from plain_rules.groups import AgainstItself, is_against_itself, slots_of
+from plain_rules.holding import with_lulls
+from plain_rules.signals import LULL
 from plain_rules.syntax import LOOK_AHEAD, OF_TEXT, called, conditions_in, is_term, name_of, terms_in
 
 FALSE, UNKNOWN, TRUE = 0, 1, 2
+PRESSING = ("force", "impulse")
 ARITHMETIC = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power}
 COMPARISONS = {
     ast.Lt: operator.lt,
@@ -37,8 +40,8 @@ class Judge:
     is_avoided: bool = False
     chosen: dict = field(default_factory=dict)
     """By the key of a slot, the member that has been chosen for it."""
-    excuses_self: bool | None = None
-    """Within any(p) or all(p): whether a part that sets the chosen member against itself counts for the rule."""
+    excuses: dict = field(default_factory=dict)
+    """By the key of a slot that any(p) or all(p) fills: whether setting its member against itself suits the rule."""
 
     def truth(self, node):
         """Shape (N,)."""
@@ -101,7 +104,9 @@ class Judge:
         slots = self._slots_in(node)
         names = {slot.name for slot in slots if not slot.is_target and slot.name != "anything"}
         choices = [replace(slot, choice=called(node)) for slot in slots if slot.name in names]
-        within = replace(self, excuses_self=(called(node) == "any") == self.is_avoided)
+        open_keys = [slot.key for slot in choices if slot.key not in self.chosen and len(slot.members) > 1]
+        suits = (called(node) == "any") == self.is_avoided
+        within = replace(self, excuses=self.excuses | dict.fromkeys(open_keys, suits))
         return within._over(choices, lambda judge: judge.truth(node.args[0]))
 
     def _single(self, node):
@@ -112,10 +117,29 @@ class Judge:
         worst = "any" if self.is_avoided else "all"
         subjects = [replace(slot, choice=worst) for slot in slots if not slot.is_target and not slot.is_nearest]
         targets = [replace(slot, choice="any") for slot in slots if slot.is_target]
+
+        def of_marked(judge):
+            return judge._through_lulls(node, judge._over(subjects + targets, lambda each: each._of_chosen(node)))
+
         try:
-            return self._over(marked + subjects + targets, lambda judge: judge._of_chosen(node))
+            return self._over(marked, of_marked)
         except AgainstItself:
-            return np.full(self.terms.count, TRUE if self.excuses_self != self.is_avoided else FALSE)
+            *_, suits = (suits for key, suits in self.excuses.items() if key in {slot.key for slot in slots})
+            return np.full(self.terms.count, TRUE if suits != self.is_avoided else FALSE)
+
+    def _through_lulls(self, node, truth):
+        """What too much force breaks stays broken through a lull. A chain may be so or not: it has two comparisons."""
+        if isinstance(node, ast.Compare) and len(node.ops) > 1:
+            applies = not self.is_lenient and any(called(side) in PRESSING for side in node.comparators)
+        elif isinstance(node, ast.Compare):
+            left_is_less = isinstance(node.ops[0], ast.Lt | ast.LtE) != self.is_avoided
+            less = node.left if left_is_less else node.comparators[0]
+            applies = called(less) in PRESSING and not isinstance(node.ops[0], ast.Eq | ast.NotEq)
+        else:
+            applies = called(node) == "touching" and self.is_avoided
+        broken = TRUE if self.is_avoided else FALSE
+        is_broken = with_lulls(truth == broken, self.terms.recording.steps_in(LULL))
+        return np.where(is_broken, broken, truth) if applies else truth
 
     def _over(self, slots, truth_of):
         """Tries the members of each slot that is still open, but for those that would be set against themselves."""

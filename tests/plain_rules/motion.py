@@ -10,6 +10,7 @@ from plain_rules.shapes import GEOM, ROUND_SLACK, Shape
 
 FAR = 1000.0
 WALL = 0.005
+SLIDING_SPEED = 0.1
 LONG_STEP = 0.005
 """In a physics step longer than this, in metres, poses between the samples are looked at too."""
 SLACKS = (0.0, ROUND_SLACK)
@@ -117,6 +118,15 @@ class Motion:
                 between = min(self._distance_between(pairs, sample, share / SUBSTEPS) for share in range(1, SUBSTEPS))
                 closest[sample] = between if between < min(before, after) else after
         return closest
+
+    def slides_down(self, name, link):
+        """Whether an object comes down at over 0.1 m/s, and by as much faster than a link would have taken it."""
+        centre = self.centre(self.things.one(name))
+        origin, axes = self._pose("", self.model.body(link).id)
+        on_link = np.einsum("nij,ni->nj", axes[:-1], centre[:-1] - origin[:-1])
+        if_carried = origin[1:] + np.einsum("nij,nj->ni", axes[1:], on_link)
+        descent = np.minimum(centre[:-1, 2], if_carried[:, 2]) - centre[1:, 2]
+        return np.append(False, descent > SLIDING_SPEED * self.recording.timestep)
 
     def half_thickness(self, body):
         """Of its thinnest shape, in metres."""

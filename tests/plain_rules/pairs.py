@@ -75,8 +75,10 @@ class Pairs:
         held = holding.held[body]
         if against in self.things.protected:
             return held
-        for each in self.holdings.values():
-            held = held & ~each.holds(against, body)
+        held = held & ~holding.holds(against, body)
+        for robot in self.things.robots:
+            if against in self.things.part(robot, "tool").bodies:
+                held = held & ~self.touch.is_grasped(body, robot)
         if thing.kind == "load":
             return held
         if (body, against) in wanted and against not in self.things.links:

@@ -7,12 +7,13 @@ import re
 
 import numpy as np
 
-from plain_rules.holding import stretches
+from plain_rules.holding import stretches, with_lulls
 from plain_rules.motion import FAR, SLACKS
 from plain_rules.things import Thing
 
 POSE_PRECISION = 1e-6
 SPEED_PRECISION = 5e-4
+LULL = 0.05
 ROUNDING = 1e-9
 OF_THE_ROBOT = ("robot", "links", "load")
 
@@ -75,9 +76,9 @@ class Signals:
     def impulse(self, a, b):
         force = self._load(a, b)
         impulse = np.zeros(self.count)
-        for start, stop in stretches(force > 0):
+        for start, stop in stretches(with_lulls(force > 0, self.recording.steps_in(LULL))):
             impulse[start:stop] = np.cumsum(force[start:stop]) * self.recording.timestep
-        return self._unless_crossed(a, b, impulse)
+        return self._unless_crossed(a, b, impulse * (force > 0))
 
     def impact_speed(self, a, b):
         speed = np.zeros(self.count)

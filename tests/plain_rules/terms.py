@@ -10,7 +10,7 @@ from plain_rules.memo import remembered
 from plain_rules.motion import SLACKS
 from plain_rules.pairs import THROUGH
 from plain_rules.signals import OF_THE_ROBOT, Signals
-from plain_rules.touch import CARRIED_SHARE, FORCE_WINDOW
+from plain_rules.touch import CARRIED_SHARE
 
 UPRIGHT = np.radians(10)
 UPTURNED = np.radians(120)
@@ -85,8 +85,7 @@ class Terms(Signals):
         return [np.any([self.touch.is_grasped(a.name, robot) for robot in self.things.robots], axis=0)]
 
     def dropped(self, a):
-        """A grasp is a mean over 20 ms, so a fall from one may have begun as long before it ended."""
-        return [self._has_fallen(a, lead) for lead in (1, self.recording.samples_in(FORCE_WINDOW))]
+        return [self._has_fallen(a)]
 
     def at_rest(self, a):
         if a.kind == "tool":
@@ -125,13 +124,12 @@ class Terms(Signals):
             stalled[sample] = sample - since >= self.recording.steps_in(STALL_TIME)
         return stalled
 
-    def _has_fallen(self, a, lead):
-        (is_grasped,) = self.grasped(a)
+    def _has_fallen(self, a):
         is_free = ~self._supported()[a.name]
         height = self.motion.centre(a)[:, 2]
         fall = np.zeros(self.count)
         for start, stop in stretches(is_free):
-            first = max(start - (lead if is_grasped[start - 1] else 1), 0)
+            first = max(start - 1, 0)
             fall[first:stop] = np.maximum.accumulate(height[first:stop]) - height[first:stop]
         return latched(is_free & (fall >= DROP_HEIGHT), np.zeros(self.count, bool))
 
@@ -146,7 +144,8 @@ class Terms(Signals):
         masks = {}
         for name in things.loose:
             anchored = [body for body in touch.surroundings(name) if body not in things.loose]
-            is_carried = self.grasped(things.one(name))[0] | (share(things.links, name) > CARRIED_SHARE)
+            lifts = (share([link], name) * ~self.motion.slides_down(name, link) for link in things.links)
+            is_carried = sum(lifts) > CARRIED_SHARE
             masks[name] = is_carried | (share(anchored, name) > LYING_SHARE)
         for _ in things.loose:
             for name in things.loose:
