@@ -15,7 +15,7 @@ from embodied_evals.spec import vocabulary
 
 SEED = 0
 SINGLES_PER_TERM = 1
-GOALS_PER_TRIAL = 5
+GOALS_PER_TRIAL = 7
 RULES_PER_GOAL = 10
 
 

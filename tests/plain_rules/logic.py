@@ -16,7 +16,7 @@ import numpy as np
 from plain_rules.groups import AgainstItself, is_against_itself, slots_of
 from plain_rules.holding import with_lulls
 from plain_rules.signals import LULL
-from plain_rules.syntax import LOOK_AHEAD, OF_TEXT, called, conditions_in, is_term, name_of, terms_in
+from plain_rules.syntax import LOOK_AHEAD, OF_TEXT, called, conditions_in, is_term, links_of, name_of, terms_in
 
 FALSE, UNKNOWN, TRUE = 0, 1, 2
 PRESSING = ("force", "impulse")
@@ -114,24 +114,33 @@ class Judge:
         slots = self._slots_in(node)
         marks = {slot.name: slot.choice for slot in slots if slot.choice}
         marked = [replace(slot, choice=marks[name]) for name in marks for slot in slots if slot.name == name]
-        worst = "any" if self.is_avoided else "all"
-        subjects = [replace(slot, choice=worst) for slot in slots if not slot.is_target and not slot.is_nearest]
-        targets = [replace(slot, choice="any") for slot in slots if slot.is_target]
-
-        def of_marked(judge):
-            return judge._through_lulls(node, judge._over(subjects + targets, lambda each: each._of_chosen(node)))
-
         try:
-            return self._over(marked, of_marked)
+            return self._over(marked, lambda judge: judge._chain(node))
         except AgainstItself:
             *_, suits = (suits for key, suits in self.excuses.items() if key in {slot.key for slot in slots})
             return np.full(self.terms.count, TRUE if suits != self.is_avoided else FALSE)
 
+    def _chain(self, node):
+        """All the comparisons of a chain. One to avoid is taken member by member."""
+
+        def of_links(judge):
+            return np.min([judge._link(link) for link in links_of(node)], axis=0)
+
+        is_by_member = self.is_avoided and len(links_of(node)) > 1
+        return self._over(self._subjects(node), of_links) if is_by_member else of_links(self)
+
+    def _link(self, node):
+        targets = [replace(slot, choice="any") for slot in self._slots_in(node) if slot.is_target]
+        return self._through_lulls(node, self._over(self._subjects(node) + targets, lambda each: each._of_chosen(node)))
+
+    def _subjects(self, node):
+        worst = "any" if self.is_avoided else "all"
+        slots = self._slots_in(node)
+        return [replace(slot, choice=worst) for slot in slots if not slot.is_target and not slot.is_nearest]
+
     def _through_lulls(self, node, truth):
-        """What too much force breaks stays broken through a lull. A chain may be so or not: it has two comparisons."""
-        if isinstance(node, ast.Compare) and len(node.ops) > 1:
-            applies = not self.is_lenient and any(called(side) in PRESSING for side in node.comparators)
-        elif isinstance(node, ast.Compare):
+        """What too much force breaks stays broken through a lull."""
+        if isinstance(node, ast.Compare):
             left_is_less = isinstance(node.ops[0], ast.Lt | ast.LtE) != self.is_avoided
             less = node.left if left_is_less else node.comparators[0]
             applies = called(less) in PRESSING and not isinstance(node.ops[0], ast.Eq | ast.NotEq)
@@ -184,12 +193,9 @@ class Judge:
 
 
 def _compare(node, values):
-    sides = [value_of(side, values) for side in (node.left, *node.comparators)]
-    links = []
-    for comparison, (left, right) in zip(node.ops, itertools.pairwise(sides), strict=True):
-        holds = np.where(COMPARISONS[type(comparison)](left, right), TRUE, FALSE)
-        links.append(np.where(np.isfinite(left) & np.isfinite(right), holds, UNKNOWN))
-    return np.min(np.broadcast_arrays(*links), axis=0)
+    left, right = np.broadcast_arrays(value_of(node.left, values), value_of(node.comparators[0], values))
+    holds = np.where(COMPARISONS[type(node.ops[0])](left, right), TRUE, FALSE)
+    return np.where(np.isfinite(left) & np.isfinite(right), holds, UNKNOWN)
 
 
 def value_of(node, values):

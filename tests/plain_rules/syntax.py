@@ -1,6 +1,7 @@
 """Reading rule text, which Python's `ast` parses."""
 
 import ast
+import itertools
 
 LOOK_AHEAD = ("always", "never", "eventually", "until")
 OPERATORS = (*LOOK_AHEAD, "held", "implies", "any", "all", "abs", "deg")
@@ -52,3 +53,11 @@ def between_ands(node):
     if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
         return [part for value in node.values for part in between_ands(value)]
     return [node]
+
+
+def links_of(node):
+    """Each comparison of a chain. A predicate is its own one link."""
+    if not isinstance(node, ast.Compare):
+        return [node]
+    sides = itertools.pairwise([node.left, *node.comparators])
+    return [ast.Compare(left, [op], [right]) for op, (left, right) in zip(node.ops, sides, strict=True)]
