@@ -6,12 +6,16 @@ import math
 
 from embodied_evals.errors import InputError, unknown
 from embodied_evals.grading.limits import unstated_limit
+from embodied_evals.scene.layout import Thing
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.formula import Call, Comparison, Constant, Formula, Logic, Temporal, calls
-from embodied_evals.spec.vocabulary import OF_PAIRS
+from embodied_evals.spec.vocabulary import OF_PAIRS, WITH_TARGETS
 
 _NEEDS_LOOSE = ("on", "placed", "grasped", "dropped")
 _NEEDS_CONTACT = ("force", "impulse", "impact_speed")
+
+_Sides = list[tuple[Thing, ...]]
+"""The members of each thing that a term is given."""
 
 
 def check_rules(stage: Stage, of_logs: bool = False, is_recorded: bool = False) -> None:
@@ -65,51 +69,78 @@ def _unknown_name(call: Call, stage: Stage) -> str | None:
 
 
 def _misfit(call: Call, stage: Stage) -> str | None:
-    layout, sides = stage.layout, [stage.nominal.groups[name] for name in call.things]
+    """Why a term could never say anything about the things that it is given."""
+    sides = [stage.nominal.groups[name] for name in call.things]
     if call.name == "within_limits" and sides[0][0].kind != "robot":
         return "write within_limits(robot)."
     if any(thing.kind == "load" for side in sides for thing in side):
-        return _misfit_of_load(call, stage)
-    unpowered = stage.scene.gymnasium.facts.unpowered if stage.scene.gymnasium else ()
-    limited = [
-        name for name, limit in zip(layout.joints.names, layout.joints.max_torque, strict=True) if limit < math.inf
-    ]
+        return _misfit_of_load(call, sides, stage)
+    checks = _without_a_motor, _misfit_of_subject, _misfit_of_target, _misfit_of_pair
+    return next(filter(None, (check(call, sides, stage) for check in checks)), None)
+
+
+def _without_a_motor(call: Call, sides: _Sides, stage: Stage) -> str | None:
+    if not stage.scene.gymnasium:
+        return None
+    joints = stage.layout.joints
+    limited = [name for name, limit in zip(joints.names, joints.max_torque, strict=True) if limit < math.inf]
     for joint in {"joint_torque": call.arguments, "within_limits": limited}.get(call.name, ()):
-        if joint in unpowered:
+        if joint in stage.scene.gymnasium.facts.unpowered:
             return f"the environment moves {joint} without a motor, so its torque is not known."
-    if call.name == "grasped" and not any(robot.fingers for robot in layout.robots):
+    return None
+
+
+def _misfit_of_subject(call: Call, sides: _Sides, stage: Stage) -> str | None:
+    if call.name not in _NEEDS_LOOSE:
+        return None
+    if call.name == "grasped" and not any(robot.fingers for robot in stage.layout.robots):
         return "the robot has no gripper."
-    for thing in sides[0] if call.name in _NEEDS_LOOSE else ():
+    for thing in sides[0]:
         if thing.kind not in ("object", "part") or thing.is_fixed:
             return f"{call.name}() is about loose objects, and {thing.name!r} is not one."
-    if call.name in _NEEDS_CONTACT or call.name == "on":
-        for thing in (thing for side in sides for thing in side if thing.kind == "zone"):
-            return f"nothing presses on the zone {thing.name!r}. Use distance() or inside()."
-    if call.name in _NEEDS_CONTACT and all(thing.is_fixed for side in sides for thing in side):
-        return "both are fixed, so no force between them is ever computed."
-    if call.name in ("on", "inside", "placed") and len(sides[1]) == 1 and sides[1][0] in sides[0]:
-        return f"{sides[1][0].name!r} is on both sides."
-    if call.name == "placed" and all(map(layout.is_of_robot, sides[1])):
+    return None
+
+
+def _misfit_of_target(call: Call, sides: _Sides, stage: Stage) -> str | None:
+    if call.name not in WITH_TARGETS:
+        return None
+    subjects, targets = sides
+    if call.name == "on" and (cause := _presses_on_a_zone(sides)):
+        return cause
+    if len(targets) == 1 and targets[0] in subjects:
+        return f"{targets[0].name!r} is on both sides."
+    if call.name == "placed" and all(map(stage.layout.is_of_robot, targets)):
         return "what is placed no longer touches the robot. Use on()."
-    if call.name == "inside" and sides[1][0].kind in ("tool", "robot"):
-        return f"nothing is ever inside the {sides[1][0].kind}. Use distance() or grasped()."
-    if call.name in (*_NEEDS_CONTACT, "distance", "touching") and not stage.geom_pairs(
-        sides[0], sides[1], call.name != "distance"
-    ):
+    if call.name == "inside" and targets[0].kind in ("tool", "robot"):
+        return f"nothing is ever inside the {targets[0].kind}. Use distance() or grasped()."
+    return None
+
+
+def _misfit_of_pair(call: Call, sides: _Sides, stage: Stage) -> str | None:
+    if call.name not in OF_PAIRS:
+        return None
+    if call.name in _NEEDS_CONTACT:
+        if cause := _presses_on_a_zone(sides):
+            return cause
+        if all(thing.is_fixed for side in sides for thing in side):
+            return "both are fixed, so no force between them is ever computed."
+    if not stage.geom_pairs(sides[0], sides[1], call.name != "distance"):
         return "the two have no shapes that could meet."
     return None
 
 
-def _misfit_of_load(call: Call, stage: Stage) -> str | None:
-    sides = [stage.nominal.groups[name] for name in call.things]
+def _misfit_of_load(call: Call, sides: _Sides, stage: Stage) -> str | None:
     is_region = call.name == "inside" and sides[1][0].kind not in ("load", "robot", "tool")
     if call.name not in (*OF_PAIRS, "speed") and not is_region:
         return f"`load` goes in {', '.join(OF_PAIRS)}, speed and inside. Elsewhere, name the object."
     if not stage.layout.movables:
         return "the scene has nothing that a robot could hold."
-    if call.name in _NEEDS_CONTACT and any(thing.kind == "zone" for side in sides for thing in side):
-        return "nothing presses on a zone. Use distance() or inside()."
-    return None
+    return _presses_on_a_zone(sides) if call.name in _NEEDS_CONTACT else None
+
+
+def _presses_on_a_zone(sides: _Sides) -> str | None:
+    zones = [thing.name for side in sides for thing in side if thing.kind == "zone"]
+    return f"nothing presses on the zone {zones[0]!r}. Use distance() or inside()." if zones else None
 
 
 def _degrees_as_radians(node: Formula) -> str | None:

@@ -102,7 +102,8 @@ class _Terrain:
         heights = model.hfield_data[model.hfield_adr[index] :][: rows * columns]
         self._z = z = elevation * heights.reshape(rows, columns).astype(float)
         self._bottom = -base
-        self._tops = np.maximum.reduce([z[:-1, :-1], z[:-1, 1:], z[1:, :-1], z[1:, 1:]])
+        along_rows = np.maximum(z[:, :-1], z[:, 1:])
+        self._tops = np.maximum(along_rows[:-1], along_rows[1:])
 
     def lower_bounds(self, centre: np.ndarray, half: np.ndarray) -> np.ndarray:
         """The signed distance from a box along the axes to the box around each cell, shape (cells,)."""
