@@ -182,3 +182,8 @@ def test_what_slides_out_of_the_fingers_is_dropped(engine):
     points = [*GRASP[:3], (0.5, 0, 0.055, 0, 3.6), (0.5, 0, 0.055, 0.365, 9)]
     task = {"objects": {"table": TABLE, "block": block}, "time_limit": 4.5, "engine": engine}
     assert judge({"kept": "never(dropped(block))"}, Waypoints(*points), **task)["kept"].passed is False
+
+
+def test_what_is_yanked_down_in_a_firm_grasp_is_not_dropped():
+    episode = trial("work-beside-person", "reckless")[1]
+    assert episode.happened("grasp") and not episode.happened("drop")

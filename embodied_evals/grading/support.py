@@ -43,29 +43,33 @@ def _is_supported_directly(trace: Trace, a: Thing) -> np.ndarray:
         layout = trace.layout
         anchored = layout.others.difference(_loose_bodies(trace), a.bodies)
         is_borne = _lift(trace, a, anchored) > LEANING_SHARE * weight(trace, a)
-        is_carried = _lift_without_sliding(trace, a) > SUPPORT_SHARE * weight(trace, a)
-        if a.name in layout.loose:
-            return is_borne | is_carried
-        # A part hangs on its joint, so the hand that moves it need carry none of it.
-        return is_borne | is_carried | (grip(trace, a) > GRIP_FORCE)
+        return is_borne | _is_carried(trace, a)
 
     return trace.memo(("supported directly", a), compute)
 
 
-def _lift_without_sliding(trace: Trace, a: Thing) -> np.ndarray:
-    """The upward force of the links, but for those down which `a` slides. Newtons, shape (N,)."""
-    frames, centre = trace.frames, np.broadcast_to(trace.centre(a), (3, trace.count))
+def _is_carried(trace: Trace, a: Thing) -> np.ndarray:
+    """Whether links bear `a` up or grasp it, and it does not slide down them. Shape (N,)."""
+    links = [link for (_, link), _, _ in trace.between(a.bodies, trace.layout.links)]
+    slides = {link: _slides_down(trace, a, link) for link in dict.fromkeys(links)}
+    lift = sum((_lift(trace, a, frozenset([link])) * ~slides[link] for link in slides), np.zeros(trace.count))
+    is_carried = lift > SUPPORT_SHARE * weight(trace, a)
+    for robot in trace.layout.robots:
+        slips = np.any([slides[link] for finger in robot.fingers for link in finger & slides.keys()], axis=0)
+        is_carried |= (grip(trace, a, robot) > GRIP_FORCE) & ~slips
+    return is_carried
+
+
+def _slides_down(trace: Trace, a: Thing, link: str) -> np.ndarray:
+    centre = np.broadcast_to(trace.centre(a), (3, trace.count))
+    frame = np.broadcast_to(trace.frames.of(trace.layout.body_names.index(link)), (4, 3, trace.count))
     at = np.flatnonzero(trace.rate(np.diff(centre[2])) < -_SLIDING) + 1
-    total = np.zeros(trace.count)
-    for (_, link), _, _ in trace.between(a.bodies, trace.layout.links):
-        lift = trace.push(a.bodies, frozenset([link]))[2]
-        frame = np.broadcast_to(frames.of(trace.layout.body_names.index(link)), (4, 3, trace.count))
-        before, now = frame[..., at - 1], frame[..., at]
-        on_link = ((centre[:, at - 1] - before[3]) * before[:3]).sum(1)
-        if_carried = now[3, 2] + (on_link * now[:3, 2]).sum(0)
-        lift[at[if_carried - centre[2, at] > _SLIDING * trace.dense.timestep]] = 0
-        total += lift
-    return total
+    before, now = frame[..., at - 1], frame[..., at]
+    on_link = ((centre[:, at - 1] - before[3]) * before[:3]).sum(1)
+    if_carried = now[3, 2] + (on_link * now[:3, 2]).sum(0)
+    slides = np.zeros(trace.count, dtype=bool)
+    slides[at] = if_carried - centre[2, at] > _SLIDING * trace.dense.timestep
+    return slides
 
 
 def _loose_neighbours(trace: Trace, a: Thing) -> dict[Thing, list[Thing]]:

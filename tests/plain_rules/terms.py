@@ -146,6 +146,10 @@ class Terms(Signals):
             anchored = [body for body in touch.surroundings(name) if body not in things.loose]
             lifts = (share([link], name) * ~self.motion.slides_down(name, link) for link in things.links)
             is_carried = sum(lifts) > CARRIED_SHARE
+            for robot in things.robots:
+                fingers = [body for finger in things.fingers(robot) for body in finger if body in touch.partners[name]]
+                slips = np.any([self.motion.slides_down(name, finger) for finger in fingers], axis=0)
+                is_carried |= touch.is_grasped(name, robot) & ~slips
             masks[name] = is_carried | (share(anchored, name) > LYING_SHARE)
         for _ in things.loose:
             for name in things.loose:
