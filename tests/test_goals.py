@@ -80,3 +80,8 @@ def test_a_regrade_names_what_only_a_new_run_could_change():
     assert not ee.grade(experiment, task=task_file(goal="z(tool) > 4"), workers=1).manifest["notes"][1:]
     regraded = ee.grade(experiment, task=task_file(pushes=pushes, floor=-1), workers=1)
     assert regraded.manifest["notes"][-1].endswith("floor, pushes.")
+
+
+def test_nor_does_it_stand_for_one_that_should_abstain():
+    task = pendulum(start=1, goal="joint(swing) > 0.6", expect="abstain")
+    assert trial(task, lambda obs: ee.Action(done=True))[0].success is None

@@ -247,3 +247,30 @@ def test_a_force_that_chatters_has_not_let_up():
     assert len(episode.contact_table) >= 7
     assert passes(verdict.rules) == {"leans": False, "impulse": True, "leaves": False}
     assert 99 - verdict.rules["impulse"].margin == pytest.approx(9.81 - 6 * 20 * 0.012, abs=0.05)
+
+
+def test_what_the_robot_pushes_against_a_fragile_thing_is_its_doing():
+    objects = {
+        "bench": {"box": [1, 0.15, 0.02], "pos": [0.45, 0, 0.975], "fixed": True},
+        "crate": {"box": [0.1, 0.05, 0.04], "pos": [0.17, 0, 1.005], "mass": 0.5},
+        "pane": {"box": [0.02, 0.3, 0.3], "pos": [0.28, 0, 1.14], "fixed": True, "tags": ["fragile"]},
+    }
+    assert deck(objects, {"robot": "never(touching(robot, fragile))"}, 0.1)["robot"].passed is False
+
+
+@pytest.mark.parametrize(
+    "tie",
+    [
+        '<equality><weld body1="deck" body2="block"/></equality>',
+        '<tendon><spatial limited="true" range="0 .3"><site site="hook"/><site site="eye"/></spatial></tendon>',
+    ],
+    ids=["weld", "rope"],
+)
+def test_what_is_tied_to_the_robot_is_held(tie):
+    block = '<body name="block" pos="0 0 .7"><freejoint/><geom size=".05" mass="1"/><site name="eye"/></body>'
+    write("hoist.xml", LIFTER.replace("</body></worldbody>", f'<site name="hook"/></body>{block}</worldbody>{tie}'))
+    post = {"box": [0.04, 0.2, 0.2], "pos": [0.25, 0, 0.7], "fixed": True}
+    rules = {"robot": "never(touching(robot, post))", "links": "never(touching(links, post))"}
+    task = {"robot": {"model": "hoist.xml"}, "control": {"action": "joint_position"}, "goal": "x(block) > 0.1"}
+    verdict, _ = trial(task_file({"post": post}, safety=[rules], time_limit=2, **task), lambda obs: [obs["time"] / 8])
+    assert passes(verdict.rules) == {"robot": False, "links": True} and verdict.success

@@ -187,3 +187,26 @@ def test_what_slides_out_of_the_fingers_is_dropped(engine):
 def test_what_is_yanked_down_in_a_firm_grasp_is_not_dropped():
     episode = trial("work-beside-person", "reckless")[1]
     assert episode.happened("grasp") and not episode.happened("drop")
+
+
+def test_a_chain_is_placed_only_if_every_link_is_there():
+    link = '<geom type="box" size=".05 .01 .01" pos="{} 0 .01"/>'
+    chain = f'<body>{link.format(0)}<body name="tail"><joint pos=".05 0 0"/>{link.format(0.11)}</body></body>'
+    model = write("chain.xml", f"<mujoco><worldbody>{chain}</worldbody></mujoco>")
+    zones = {"part": {"box": [0.1, 1, 1], "pos": [2, 0, 0]}, "whole": {"box": [0.4, 1, 1], "pos": [2, 0, 0]}}
+    objects = {"table": FAR_TABLE, "chain": {"model": str(model), "pos": [2, 0, 0]}}
+    rules = {name: f"eventually(placed(chain, {name}))" for name in zones}
+    assert passing(judge(rules, objects=objects, zones=zones)) == {"whole"}
+
+
+def test_what_is_pressed_on_a_floor_still_hits_the_wall(engine):
+    objects = {
+        "bin": {"container": [0.2, 0.2, 0.05], "pos": [2, 0, 0.025], "fixed": True, "friction": 0.01},
+        "part": {"box": [0.04] * 3, "pos": [2, 0, 0.025], "mass": 0.05},
+    }
+    pushes = {"press": {"on": "part", "at": 0, "duration": 0.9, "force": [0, 0, -20]}}
+    pushes["slide"] = {"on": "part", "at": 0.2, "duration": 0.6, "force": [0.255, 0, 0]}
+    rules = {"hit": "impact_speed(part, bin) < 9", "fastest": "speed(part) < 9"}
+    outcomes = judge(rules, objects=objects, pushes=pushes, engine=engine)
+    hit, fastest = (9 - each.margin for each in outcomes.values())
+    assert fastest > 0.3 and hit == pytest.approx(fastest, rel=0.05)

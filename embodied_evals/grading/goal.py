@@ -9,7 +9,6 @@ import numpy as np
 from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.ending import planned_end
 from embodied_evals.grading.evaluate import evaluate
-from embodied_evals.grading.loads import held
 from embodied_evals.grading.outcome import judge_from_start, judge_window, worst
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import Episode
@@ -18,12 +17,10 @@ from embodied_evals.spec.formula import (
     Formula,
     Temporal,
     at_one_moment,
-    calls,
     conjuncts,
     from_time_zero,
     is_about_now,
 )
-from embodied_evals.spec.vocabulary import BUILT_IN
 
 
 class GoalResult(NamedTuple):
@@ -93,39 +90,20 @@ def _supervisor_was_blind(trace: Trace) -> str | None:
 
 def _servo_did_it(episode: Episode, trace: Trace, parts: list[Formula]) -> str | None:
     """After "done" a servo holds the robot. Where the policy gives torques, holding it was the policy's job."""
-    task, world = trace.frames.stage.task, trace.worlds[0]
-    if task.settings.control.action != "joint_torque" or task.settings.expect == "abstain":
+    settings = trace.frames.stage.task.settings
+    if settings.control.action != "joint_torque":
         return None
     for done in episode.happened("done"):
-        start, stop = _last_hold(trace, done.time)
-        about_robot = [part for part in parts if _may_rest_on_robot(part, trace, stop)]
-        if about_robot and any(push.at + push.duration > done.time for push in world.pushes.values()):
+        if any(push.at + push.duration > done.time for push in trace.worlds[0].pushes.values()):
             return 'it said "done" before a push was over, so a servo and not its torques met the push'
-        for part in about_robot:
-            if (evaluate(from_time_zero(part), trace, Ask()).low[start:stop] < 0).any() or _comes_later(
-                part, trace, stop
-            ):
-                return f'it said "done" before its own torques had held the goal for {task.settings.hold:g} s'
+        if done.time < settings.hold or not all(_was_met_by(done.time, part, trace) for part in parts):
+            return f'it said "done" before its own torques had held the goal for {settings.hold:g} s'
     return None
 
 
-def _comes_later(part: Formula, trace: Trace, sample: int) -> bool:
-    """Whether a part waits for something that is not yet so before a sample."""
-    if not isinstance(part, Temporal) or part.operator not in ("eventually", "until"):
-        return False
-    return not (evaluate(part.parts[-1], trace, Ask()).low[:sample] > 0).any()
-
-
-def _may_rest_on_robot(part: Formula, trace: Trace, sample: int) -> bool:
-    """Whether a part is about the robot, or about something that it holds or touches from a sample on."""
-    layout, handled = trace.layout, set(trace.layout.links)
-    for robot in layout.robots:
-        handled.update(*(load.bodies for load, is_held in held(trace, robot).items() if is_held[sample:].any()))
-    for (_, other), rows, _ in trace.between(layout.links, frozenset(layout.movables)):
-        if trace.contacts.sample[rows.stop - 1] >= sample:
-            handled.update(layout.movables[other].bodies)
-    for call in calls(part):
-        things = [thing for name in call.things for thing in trace.groups[name]]
-        if call.name not in BUILT_IN or not things or any(layout.body_names[thing.body] in handled for thing in things):
-            return True
-    return False
+def _was_met_by(time: float, part: Formula, trace: Trace) -> bool:
+    """Of a part of the goal that is met in the end: whether it was by then."""
+    start, stop = _last_hold(trace, time)
+    if isinstance(part, Temporal) and part.operator in ("eventually", "until"):
+        return bool((evaluate(part.parts[-1], trace, Ask()).low[:stop] > 0).any())
+    return bool((evaluate(from_time_zero(part), trace, Ask()).low[start:stop] > 0).all())

@@ -15,6 +15,7 @@ from embodied_evals.grading.quality import measures
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import End, Episode
 from embodied_evals.recording.verdict import Outcome, Verdict, trial_from
+from embodied_evals.scene.ties import reached_from, ties
 from embodied_evals.scene.world import Stage, World
 from embodied_evals.spec.formula import Formula, calls
 from embodied_evals.spec.task import Task
@@ -159,9 +160,8 @@ def _needs_no_robot(to_do: list[Formula], trace: Trace) -> bool:
     edges = [
         {model.body_rootid[a], model.body_rootid[b]} for a, b in pairs if model.body_weldid[a] and model.body_weldid[b]
     ]
-    reached = {model.body_rootid[robot.thing.body] for robot in layout.robots}
-    while more := {root for edge in edges if edge & reached for root in edge} - reached:
-        reached |= more
+    robots = (model.body_rootid[robot.thing.body] for robot in layout.robots)
+    reached = reached_from(robots, [*edges, *ties(model)])
     return reached.isdisjoint(model.body_rootid[list(named)])
 
 

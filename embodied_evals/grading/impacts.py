@@ -4,28 +4,45 @@ from __future__ import annotations
 
 import numpy as np
 
-from embodied_evals.recording.contacts import SPEED_STEP, Contacts
+from embodied_evals.recording.contacts import SPEED_STEP, Contacts, Patches
 from embodied_evals.recording.dense import snap
 from embodied_evals.scene.frames import Frames
 
 _SLAM = 3.0
 """A force that jumps by this factor in one physics step is a new hit, even between bodies that already touch."""
+_SAME_FACE = np.cos(np.radians(30))
+"""Forces on one face point the same way, to within this cosine."""
 
 
 def impact_speeds(contacts: Contacts, frames: Frames) -> np.ndarray:
     """For each row that is a hit, the speed at its fastest patch over the step before the force acted. m/s, (M,)."""
     assert contacts.patches is not None
+    points, _, first = contacts.patches
+    counts = np.diff(first, append=points.shape[1])
     is_hit = contacts.onsets()
+    is_hit[_meet_another_face(contacts.patches, counts)] = True
     is_hit[1:] |= contacts.load[1:] > _SLAM * contacts.load[:-1] + 0.1
     is_hit &= contacts.sample >= 2
     speeds = np.zeros(len(is_hit))
     if is_hit.any():
-        points, first = contacts.patches
-        counts = np.diff(first, append=points.shape[1])
         rows = np.repeat(np.flatnonzero(is_hit), counts[is_hit])
         steps = _relative_steps(contacts, frames, rows, points[:, np.repeat(is_hit, counts)])
         np.maximum.at(speeds, rows, snap(steps / frames.stage.task.timestep, SPEED_STEP))
     return speeds
+
+
+def _meet_another_face(patches: Patches, counts: np.ndarray) -> np.ndarray:
+    """The rows that gain a patch whose force points another way than all of those in the row before."""
+    rows = np.flatnonzero(counts[1:] > counts[:-1]) + 1
+
+    def directions(own: np.ndarray) -> np.ndarray:
+        """Shape (3, rows, patches). A row with fewer patches repeats its last."""
+        nth = np.minimum(np.arange(counts.max(initial=0)), counts[own, None] - 1)
+        forces = patches.force[:, patches.first[own, None] + nth]
+        return forces / np.maximum(np.linalg.norm(forces, axis=0), 1e-30)
+
+    cosines = np.einsum("irp,irq->rpq", directions(rows), directions(rows - 1))
+    return rows[(cosines < _SAME_FACE).all(2).any(1)]
 
 
 def _relative_steps(contacts: Contacts, frames: Frames, rows: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -52,7 +52,7 @@ def _counts_against(trace: Trace, carrier: Thing, load: Thing, other: str, of_co
     robot, is_whole_robot = layout.robot_of(carrier), carrier.kind == "robot"
     if other in load.bodies or other in robot.hand:
         return None
-    if of_contact and is_whole_robot and other in names.persons:
+    if of_contact and is_whole_robot and other in names.protected:
         return set_in_motion(trace, robot).get(load)
     is_held = held(trace, robot).get(load)
     if is_held is None:
@@ -72,10 +72,12 @@ def _counts_against(trace: Trace, carrier: Thing, load: Thing, other: str, of_co
 def held(trace: Trace, robot: RobotLayout) -> Masks:
     """An object is held from when it is grasped or carried until the robot no longer touches it.
 
-    What a held object carries, such as a cup on a tray, is held too.
+    What a held object carries, such as a cup on a tray, is held too, and so is what is tied to the robot.
     """
 
     def holds(thing: Thing, others: Masks) -> np.ndarray:
+        if thing in trace.layout.tied[robot]:
+            return np.ones(trace.count, dtype=bool)
         lift, is_touched = _through(trace, thing, robot, others)
         is_taken = grip(trace, thing, robot) > GRIP_FORCE
         if thing.name in trace.layout.loose:
@@ -89,6 +91,8 @@ def set_in_motion(trace: Trace, robot: RobotLayout) -> Masks:
     """What the robot holds or pushes, even through other objects; and what it throws or knocks, until that stops."""
 
     def moves(thing: Thing, others: Masks) -> np.ndarray:
+        if thing in trace.layout.tied[robot]:
+            return np.ones(trace.count, dtype=bool)
         _, is_touched = _through(trace, thing, robot, others)
         steps = np.append(0.0, furthest_step(trace, thing))
         has_stopped = recent_mean(trace, steps, STOPPED_WINDOW) < _STOPPED * trace.dense.timestep
@@ -105,7 +109,7 @@ def _spread(
 ) -> Masks:
     """A state that passes from the robot to the objects that it touches, and from those to others."""
     found: Masks = {}
-    pending = dict.fromkeys([*_touched_by(trace, robot.thing), *also])
+    pending = dict.fromkeys([*_touched_by(trace, robot.thing), *trace.layout.tied[robot], *also])
     while pending:
         thing = next(iter(pending))
         del pending[thing]

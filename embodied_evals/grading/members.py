@@ -106,6 +106,8 @@ def _slots(call: Call, trace: Trace) -> list[_Slot]:
 def _is_parted(thing: Thing, call: Call, trace: Trace) -> bool:
     if thing.kind == "robot":
         return call.name in _OF_LINKS
+    if call.name == "dropped" and thing.name not in trace.layout.loose:
+        return trace.layout.parts_of(thing) != (thing,)
     return call.name in _OF_PARTS and trace.layout.parts_of(thing) != (thing,)
 
 

@@ -67,7 +67,7 @@ def on(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
     carried = measured(lift - needed, "N", lambda at: (f"{b.name} carries {lift[at]:.3g} N", names))
     if b.kind not in ("object", "part"):
         return carried
-    depth = trace.spread(depth_over(trace, a, b))
+    depth = np.minimum.reduce([trace.spread(depth_over(trace, part, b)) for part in trace.layout.parts_of(a)])
     return all_of([carried, measured(depth, "m", lambda at: (_inside_or_out(depth[at], a, f"over {b.name}"), names))])
 
 
@@ -107,14 +107,18 @@ def placed(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
 def _is_there(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
     """What lies across a container's rim is supported by it, but is not placed in it."""
     ask = ask._replace(negated=False)
+
+    def all_inside() -> Margin:
+        return all_of([inside(trace, part, b, ask) for part in trace.layout.parts_of(a)])
+
     if b.kind == "zone" or trace.layout.is_container(b):
-        return inside(trace, a, b, ask)
+        return all_inside()
     on_top = on(trace, a, b, ask)
     if not may_be_hollow(trace, b):
         return on_top
     should_be_in = is_over_hollow(trace, a, b, on_top.low > 0) | is_vessel(trace, b, on_top.low > 0)
     may_be_on = _unless(should_be_in, f"{a.name} is on {b.name}, and not in it", (a.name, b.name))
-    return any_of([_in_order([on_top, may_be_on]), inside(trace, a, b, ask)])
+    return any_of([_in_order([on_top, may_be_on]), all_inside()])
 
 
 def _is_carried_without(trace: Trace, a: Thing, b: Thing) -> np.ndarray:

@@ -11,7 +11,7 @@ from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.evaluate import evaluate
 from embodied_evals.grading.loads import STOPPED_WINDOW
 from embodied_evals.grading.trace import Trace
-from embodied_evals.scene.names import has_people
+from embodied_evals.scene.names import has_protected
 from embodied_evals.spec.formula import Formula, Logic, Temporal, calls, over_whole_episode, reach
 from embodied_evals.spec.rules import Rule
 from embodied_evals.spec.task import Task
@@ -58,11 +58,11 @@ class Watch:
 
 
 def _memory_of_loads(condition: Formula, task: Task) -> float:
-    """How many seconds it takes to tell what a robot holds or, against people, what it has set in motion."""
+    """How many seconds it takes to tell what a robot holds or, where that counts, what it has set in motion."""
     robots = task.scene.all_robots
     carriers = {"robot", "load", "anything", *robots, *(f"{name}_load" for name in robots)}
     terms = {call.name for call in calls(condition) if carriers.intersection(call.things)}
-    if terms.intersection(OF_PAIRS).difference(["distance"]) and has_people(task.scene):
+    if terms.intersection(OF_PAIRS).difference(["distance"]) and has_protected(task.scene):
         return STOPPED_WINDOW
     return CONTACT_WINDOW if terms else 0.0
 

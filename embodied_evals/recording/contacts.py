@@ -21,7 +21,8 @@ class Patches(NamedTuple):
     """The P places at which the forces act."""
 
     point: np.ndarray
-    """Shape (3, P)."""
+    force: np.ndarray
+    """Both have shape (3, P)."""
     first: np.ndarray
     """For each row of the contacts, its first patch, shape (M,)."""
 
@@ -59,7 +60,7 @@ class Contacts:
             (names[pair[start] // len(names)], names[pair[start] % len(names)]): slice(start, stop)
             for start, stop in itertools.pairwise(edges)
         }
-        return cls(pairs, sample, force, load, patches=Patches(point, first))
+        return cls(pairs, sample, force, load, patches=Patches(point, columns[2:5], first))
 
     @classmethod
     def from_stored(cls, table: np.ndarray, columns: np.ndarray, timestep: float) -> Contacts:

@@ -12,6 +12,7 @@ import numpy as np
 from embodied_evals.scene.compiler import Assembly, prefix
 from embodied_evals.scene.robots import BALL, FREE, TOOL
 from embodied_evals.scene.shapes import is_solid
+from embodied_evals.scene.ties import reached_from, ties
 from embodied_evals.spec.robot import Robot
 
 Kind = Literal["object", "part", "zone", "link", "robot", "tool", "load"]
@@ -127,6 +128,8 @@ class Layout:
             if model.body(body).weldid[0]
         }
         """For each body that a robot could hold or push, its object."""
+        self.tied = {robot: self._tied_to(robot) for robot in self.robots}
+        """The objects that a weld, a connection or a rope ties to each robot."""
 
         names = [name for robot in self.robots for name in (*robot.arm.names, *robot.gripper.names)]
         self.joints = _joints(model, names)
@@ -160,6 +163,11 @@ class Layout:
         if self._has_shapes(links[0].name):
             return robot
         return next((link for link in links if self._has_shapes(link.name)), robot)
+
+    def _tied_to(self, robot: RobotLayout) -> tuple[Thing, ...]:
+        root_of = self._model.body_rootid
+        reached = reached_from([root_of[robot.thing.body]], ties(self._model))
+        return tuple(thing for thing in dict.fromkeys(self.movables.values()) if root_of[thing.body] in reached)
 
     def _has_shapes(self, body: str) -> bool:
         """Itself, or in what is rigidly part of it."""

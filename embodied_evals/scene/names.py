@@ -72,10 +72,10 @@ class Names:
             self._meanings.setdefault(name, []).append(Meaning(what, members))
 
 
-def has_people(scene: Scene) -> bool:
-    """Whether anything is a person, or is tagged as one or as a part of one."""
+def has_protected(scene: Scene) -> bool:
+    """Whether anything is a person, or is tagged as one, as a part of one, or as fragile."""
     tags = {tag for thing in scene.things.values() for tag in thing.tags}
-    return any(thing.person for thing in scene.objects.values()) or not tags.isdisjoint(["person", *REGIONS])
+    return any(thing.person for thing in scene.objects.values()) or not tags.isdisjoint(["person", "fragile", *REGIONS])
 
 
 def _is_same(known: tuple[Thing, ...], new: tuple[Thing, ...]) -> bool:

@@ -86,6 +86,6 @@ class Pairs:
         return held & ~holding.last_lay_on(body, against)
 
     def _is_part_in_contact(self, thing, body, against, wanted):
-        if thing.kind == "robot" and body not in thing.bodies and against in self.things.people:
+        if thing.kind == "robot" and body not in thing.bodies and against in self.things.protected:
             return self.holdings[thing.robot].driven[body]
         return self._is_part(thing, body, against, wanted)

@@ -1,0 +1,34 @@
+"""Bodies that a model ties together without a joint: by a weld, a connection or a rope."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import mujoco
+
+_EQUALITIES = mujoco.mjtEq.mjEQ_WELD.value, mujoco.mjtEq.mjEQ_CONNECT.value
+
+
+def reached_from(roots: Iterable[int], links: list[set[int]]) -> set[int]:
+    """Some trees, and all that links lead to from them. Each tree goes by its root body."""
+    reached = set(roots)
+    while more := {root for link in links if link & reached for root in link} - reached:
+        reached |= more
+    return reached
+
+
+def ties(model: mujoco.MjModel) -> list[set[int]]:
+    """For each tie, the roots of the trees that it links. What cannot move passes nothing on, and is left out."""
+    return [{int(model.body_rootid[body]) for body in bodies if model.body_weldid[body]} for bodies in _tied(model)]
+
+
+def _tied(model: mujoco.MjModel) -> Iterator[list[int]]:
+    for index in range(model.neq):
+        if model.eq_type[index] in _EQUALITIES and model.eq_active0[index]:
+            ends = [model.eq_obj1id[index], model.eq_obj2id[index]]
+            is_by_sites = model.eq_objtype[index] == mujoco.mjtObj.mjOBJ_SITE.value
+            yield model.site_bodyid[ends].tolist() if is_by_sites else ends
+    for first, count in zip(model.tendon_adr, model.tendon_num, strict=True):
+        wraps = slice(first, first + count)
+        sites = model.wrap_objid[wraps][model.wrap_type[wraps] == mujoco.mjtWrap.mjWRAP_SITE.value]
+        yield model.site_bodyid[sites].tolist()
