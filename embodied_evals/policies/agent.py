@@ -13,7 +13,7 @@ import numpy as np
 
 from embodied_evals.errors import InputError, unknown
 from embodied_evals.policies.chat import Chat
-from embodied_evals.policies.completions import Completion, ToolCall
+from embodied_evals.policies.completions import Completion, ErrorReply, ToolCall
 from embodied_evals.policies.expert import Expert
 from embodied_evals.policies.hand import Hand, Skill
 from embodied_evals.policies.interface import Action, TaskInfo, Traces
@@ -136,7 +136,6 @@ class Agent(Chat):
 
     def _run(self, call: ToolCall, hand: Hand) -> Generator[Any, None, str | None]:
         """Yields the skill's targets. Returns what to tell the model, or None if it has finished."""
-        self._traces.append({"tool_call": call.name, "arguments": call.arguments})
         try:
             arguments = self._arguments(call.name, json.loads(call.arguments))
         except ValueError as error:
@@ -156,11 +155,18 @@ class Agent(Chat):
             for name, (_, about, parameters) in self._tools.items()
         ]
         start = time.monotonic()
-        completion = self.complete(messages, {"tools": tools, "seed": self._seed} | self._options)
+        try:
+            completion = self.complete(messages, {"tools": tools, "seed": self._seed} | self._options)
+        except ErrorReply as error:
+            has_replied = any(message["role"] == "assistant" for message in messages)
+            if error.is_not_the_models_doing(has_replied):
+                raise
+            raise NoDecision(str(error)) from None
         seconds = round(time.monotonic() - start, 3)
         if completion.fault:
             raise NoDecision(f"the model's reply {completion.fault}{_ending(completion)}")
         self._traces.append({"model_call": self.model, "seconds": seconds, "usage": completion.usage})
+        self._traces += ({"tool_call": call.name, "arguments": call.arguments} for call in completion.tool_calls)
         self._words += filter(None, (completion.text, completion.refusal))
         return completion
 

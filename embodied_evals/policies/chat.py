@@ -8,7 +8,7 @@ from typing import Any
 
 from embodied_evals.errors import InputError
 from embodied_evals.policies.clock import Lost
-from embodied_evals.policies.completions import Completion, read_completion
+from embodied_evals.policies.completions import Completion, ErrorReply, read_completion, status_within
 from embodied_evals.policies.servers import IN_FLIGHT, Served
 
 _LONGEST_ERROR = 450
@@ -32,17 +32,25 @@ class Chat(Served):
         self._endpoint = Endpoint(address, self._key)
 
     def complete(self, messages: list[dict[str, Any]], options: Mapping[str, Any]) -> Completion:
-        """`options` go into the request, but for those that are None. Raises Lost if the server gives no reply."""
+        """`options` go into the request, but for those that are None. Raises Lost if no completion comes."""
         request = {"model": self.model, "messages": messages}
         request |= {key: value for key, value in options.items() if value is not None}
         try:
-            body = self._endpoint.complete(request, self.timeout)
+            response = self._endpoint.complete(request, self.timeout)
         except Lost as error:
-            raise self._lost(str(error)) from None
+            raise Lost(self._shown(str(error))) from None
+        status, body = response.status_code, response.text
+        if not response.is_success:
+            raise ErrorReply(self._shown(f"{self.address} answers {status}: {body}"), status, body)
         try:
-            return read_completion(self._parsed(body))
+            reply = self._parsed(body)
         except (ValueError, RecursionError) as error:
-            raise self._lost(f"{self.address} gives no chat completion ({error}): {body}") from None
+            # It is from something else than a model's server, or the connection was cut.
+            raise Lost(self._no_completion(error, body)) from None
+        try:
+            return read_completion(reply)
+        except (ValueError, RecursionError) as error:
+            raise ErrorReply(self._no_completion(error, body), status_within(reply) or status, body) from None
 
     def cancel(self) -> None:
         """From any thread: send nothing more. A request that is under way still gets its reply."""
@@ -51,5 +59,8 @@ class Chat(Served):
     def _parsed(self, body: str) -> Any:
         return json.loads(self._scrubbed(body) if len(self._key) >= _SHORTEST_SECRET else body)
 
-    def _lost(self, cause: str) -> Lost:
-        return Lost(" ".join(self._scrubbed(cause).split())[:_LONGEST_ERROR])
+    def _no_completion(self, error: Exception, body: str) -> str:
+        return self._shown(f"{self.address} gives no chat completion ({error}): {body}")
+
+    def _shown(self, cause: str) -> str:
+        return " ".join(self._scrubbed(cause).split())[:_LONGEST_ERROR]

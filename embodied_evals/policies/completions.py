@@ -3,12 +3,38 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
+
+from embodied_evals.policies.clock import Lost
 
 _FINISHED = {"stop", "tool_calls", "eos", "eos_token", "end_turn", "stop_sequence"}
 """The finish reasons by which servers say that the model itself ended its reply."""
 _CUT_OFF = {"length": "was cut off at its token limit", "content_filter": "was cut off by a content filter"}
+_NOT_THE_MODELS = {*range(300, 400), 401, 402, 403, 404, 405, 407, 408, 409, 429, *range(500, 600)}
+"""The statuses of a wrong address, key or account, and of a server that is busy or broken."""
+_BAD_REQUEST = {400, 422}
+_ABOUT_OUTPUT = re.compile(
+    r"tool_use_failed|failed_generation|json_validate_failed|output_parse|content[_ ](filter|policy)"
+    r"|pars\w+ (the )?(tool|function)[_ ]call|model('s)? output",
+    re.IGNORECASE,
+)
+
+
+class ErrorReply(Lost):
+    """The server answered, with no completion. `status` is that of HTTP, or that of an error in the body."""
+
+    def __init__(self, message: str, status: int, body: str) -> None:
+        super().__init__(message)
+        self._status = status
+        self._is_about_output = bool(_ABOUT_OUTPUT.search(body))
+
+    def is_not_the_models_doing(self, has_replied: bool) -> bool:
+        """Whether that is known. Until the model has replied, a request holds nothing of its own."""
+        if self._is_about_output:
+            return False
+        return self._status in _NOT_THE_MODELS or (self._status in _BAD_REQUEST and not has_replied)
 
 
 @dataclass(frozen=True)
@@ -42,7 +68,7 @@ class Completion:
 
 
 def read_completion(reply: Any) -> Completion:
-    """From a reply's JSON data. Raises ValueError if the server, and not the model, failed to give one."""
+    """From a reply's JSON data. Raises ValueError if it holds none."""
     try:
         choice = reply["choices"][0]
         message = {key: value for key, value in choice["message"].items() if value is not None}
@@ -71,13 +97,22 @@ def read_completion(reply: Any) -> Completion:
         raise ValueError("it has no well-formed message") from None
 
 
+def status_within(reply: Any) -> int | None:
+    """A gateway that has begun its answer with 200 gives the status of a later error in the body."""
+    try:
+        code = (reply.get("error") or reply["choices"][0]["error"])["code"]
+        return int(code)
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError):
+        return None
+
+
 def _finish_reason(choice: dict[str, Any], calls: list[ToolCall]) -> str:
     """Simple servers leave it out. One that sends null says that the reply did not end."""
     reason = choice.get("finish_reason", "stop")
     if calls and not reason:
         return "tool_calls"
     if choice.get("error") or (reason not in _FINISHED and reason not in _CUT_OFF):
-        raise ValueError(f"the server broke it off, with finish_reason {json.dumps(reason)}")
+        raise ValueError(f"it was broken off, with finish_reason {json.dumps(reason)}")
     return reason
 
 

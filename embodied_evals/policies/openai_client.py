@@ -34,17 +34,17 @@ class Endpoint:
         self._certificates = _certificates()
         self._cancelled = threading.Event()
 
-    def complete(self, request: Mapping[str, Any], timeout: float) -> str:
-        """The body of the reply. Raises Lost, whose message may repeat the key. `timeout` is seconds for each try."""
+    def complete(self, request: Mapping[str, Any], timeout: float) -> httpx2.Response:
+        """Of any status. Without one it raises Lost, which may repeat the key. `timeout` is seconds for each try."""
         base = self._address.rstrip("/").removesuffix("/chat/completions")
         try:
             http = _HttpClient(self._headers, timeout, self._cancelled, verify=self._certificates, proxy=_proxy(base))
             # Without a key the library would take one from the environment. `_HttpClient` sends the real one.
             with openai.OpenAI(base_url=base, api_key="unused", max_retries=_RETRIES, http_client=http) as client:
                 body = json.dumps(request).encode()
-                return client.post("/chat/completions", content=body, cast_to=httpx2.Response).text
+                return client.post("/chat/completions", content=body, cast_to=httpx2.Response)
         except openai.APIStatusError as error:
-            raise Lost(f"{self._address} answers {error.status_code}: {error.response.text}") from None
+            return error.response
         except openai.APITimeoutError:
             raise Lost(f"{self._address} did not answer within the time-out of {timeout:g} s") from None
         except (openai.OpenAIError, httpx2.InvalidURL, ValueError) as error:
