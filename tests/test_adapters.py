@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 import onnx
 import pytest
-from helpers import ROOT, SHARED, STILL, command, hashes, needs_gl, task_file, write
+from helpers import ROOT, SHARED, STILL, command, hashes, needs_gl, run, slider_task, task_file, write
 
 import embodied_evals as ee
 from embodied_evals.policies.loading import PolicySource
@@ -366,6 +366,16 @@ def test_the_world_moves_while_the_policy_thinks():
     assert made[:, 6].tolist() == [1, 1] + [0] * 7
     assert ee.verify(experiment, workers=1)[0].identical
     assert experiment.manifest["policy"]["wiring"] == {"latency": 0.1}
+
+
+@pytest.mark.parametrize(
+    ("latency", "steps", "done", "passed"),
+    [(0, 1, False, True), (0.05, 3, False, True), (0.05, 1, False, None), (0.15, 1, True, True), (1, 1, True, None)],
+)
+def test_a_policy_that_mostly_waits_has_not_abstained(latency, steps, done, passed):
+    file = slider_task(goal="always(moved(robot) < 1)", expect="abstain", time_limit=0.3)
+    experiment = run(file, lambda obs: {"action": [[0.0]] * steps, "done": done}, latency=latency)
+    assert experiment.verdicts[0].passed is passed and not ee.grade(experiment).changed
 
 
 def test_a_velocity_command_goes_on_while_the_policy_thinks():

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import mujoco
 import numpy as np
 
+from embodied_evals.grading.abstaining import by_choice
 from embodied_evals.grading.ending import planned_end, played_out, within_time_limit
 from embodied_evals.grading.goal import GoalResult, judge_goal, milestones_reached
 from embodied_evals.grading.log_trace import LogTrace, logged_world
@@ -70,6 +71,8 @@ def grade_episode(episode: Episode, trace: Trace) -> Verdict:
         trace = episode_trace(shorter, world)
     goal = judge_goal(shorter, trace)
     outcome = _logged_goal(episode, task, goal.outcome, goal.held_at_start) if episode.is_log else goal.outcome
+    if task.settings.expect == "abstain" and outcome.passed and not episode.is_log and end not in _BROKE_OFF:
+        outcome = by_choice(outcome, episode, task)
     invalid = "" if episode.is_log else _why_invalid(task, trace, goal)
     success = outcome.passed
     if end in _FAILED:
