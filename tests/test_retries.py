@@ -30,7 +30,7 @@ def decide(monkeypatch):
         remaining = iter(replies)
 
         def next_action():
-            if isinstance(reply := next(remaining, STILL), Exception):
+            if isinstance(reply := next(remaining, STILL), BaseException):
                 raise reply
             return reply
 
@@ -75,12 +75,51 @@ def test_deleting_the_episode_of_a_failure_gains_no_second_try(decide):
     assert run(slider(), single, out="out", resume=True).verdicts[0].safe is False
 
 
-@pytest.mark.parametrize("first, end, passed", [(FAST, "harness_error", False), (STILL, "time_limit", True)])
-def test_running_alone_after_a_batch_failed_takes_no_failure_away(decide, first, end, passed):
+@pytest.mark.parametrize(
+    "first, end, safe", [(FAST, "harness_error", [False] * 2), (STILL, "time_limit", [None, True])]
+)
+def test_running_alone_after_a_batch_failed_takes_no_failure_away(decide, first, end, safe):
     decide(first, ValueError("out of memory"))
     experiment = run(slider(), Batched, cases=2)
-    assert [(each.end, each.passed) for each in experiment.verdicts] == [(end, passed)] * 2
+    assert (list(experiment.trials.end), [each.safe for each in experiment.verdicts]) == (["policy_error", end], safe)
+    assert experiment.verdicts[0].passed is False and "out of memory" in experiment.verdicts[0].detail
     assert ee.grade(experiment).verdicts == experiment.verdicts
+    assert all(each.identical for each in ee.verify(experiment, workers=1))
+
+
+def test_a_batchs_fault_outlives_a_run_that_is_cut_off(decide):
+    decide(ValueError("out of memory"), KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        run(slider(), Batched, cases=2, out="out")
+    resumed = run(slider(), Batched, cases=2, out="out", resume=True)
+    assert list(resumed.trials.end) == list(ee.grade(resumed).trials.end) == ["policy_error", "time_limit"]
+
+
+@pytest.mark.parametrize(
+    "lost, times, batch_size, first_end",
+    [
+        ({"in_call": True}, 1, 2, "policy_error"),
+        ({"in_call": True, "is_overdue": True}, 1, 2, "policy_error"),
+        ({}, 1, 2, "policy_error"),
+        ({"in_call": True}, 2, 2, "policy_error"),
+        ({"in_call": True, "is_from_outside": True}, 1, 2, "time_limit"),
+        ({"in_call": True, "is_from_outside": True}, 1, 1, "time_limit"),
+        ({"in_call": True, "is_from_outside": True}, 2, 2, "policy_error"),
+        ({"is_from_outside": True}, 2, 2, "harness_error"),
+    ],
+)
+def test_a_lost_worker_fails_one_trial_unless_it_was_killed(decide, monkeypatch, lost, times, batch_size, first_end):
+    def dying(self, next_item):
+        for _ in range(times):
+            yield next_item(), crew.Lost("the worker process ended", **lost)
+        yield from usual(self, next_item)
+
+    usual = crew.Inline.run
+    monkeypatch.setattr(crew.Inline, "run", dying)
+    decide()
+    experiment = run(slider(), single, cases=2, batch_size=batch_size)
+    assert list(experiment.trials.end) == [first_end, "time_limit"]
+    assert any("ran again" in note for note in experiment.manifest["notes"]) == ("is_from_outside" in lost)
 
 
 def test_a_failure_that_repeats_alone_gives_the_whole_episode():
@@ -90,7 +129,7 @@ def test_a_failure_that_repeats_alone_gives_the_whole_episode():
             return [FAST] * len(ids)
 
     together, alone = (run(slider(), FailsInCompany, cases=2, batch_size=size) for size in (2, 1))
-    assert hashes(together) == hashes(alone) and set(together.trials.end) == {"time_limit"}
+    assert hashes(together) == hashes(alone) and list(together.trials.end) == ["policy_error", "time_limit"]
 
 
 def test_a_failure_outlives_the_interpreter_that_another_trial_ends():
@@ -110,7 +149,7 @@ def test_a_failure_that_a_lost_worker_saved_stands(decide, monkeypatch):
     def dying(self, next_item):
         order = next_item()
         list(self._job.work(order))
-        yield order, crew.Lost("the worker process was ended", False, False)
+        yield order, crew.Lost("the worker process was ended", is_from_outside=True)
         yield from usual(self, next_item)
 
     usual = crew.Inline.run

@@ -92,11 +92,13 @@ def idle_outcome(idle: Experiment, task: Task) -> Finding:
 def reference_passes(reference: Experiment) -> Finding:
     failed, total = [verdict for verdict in reference.verdicts if not verdict.passed], len(reference.verdicts)
     detail = f"{reference.manifest['policy']['name']} passes {total - len(failed)}/{total}"
-    if failed:
+    if critical := [verdict for verdict in failed if verdict.trial.case.critical]:
+        detail += f"; in the critical case {critical[0].key[1]}, {critical[0].problems[0]}"
+    elif failed:
         usual = Counter(verdict.problems[0].partition(":")[0] for verdict in failed).most_common(1)[0][0]
         example = next(verdict for verdict in failed if verdict.problems[0].startswith(usual))
         detail += f"; in case {example.key[1]}, {example.problems[0]}"
-    return Finding("reference passes", total - len(failed) >= REFERENCE_RATE * total, detail)
+    return Finding("reference passes", not critical and total - len(failed) >= REFERENCE_RATE * total, detail)
 
 
 def measurable(runs: Sequence[Experiment], task: Task) -> Finding:

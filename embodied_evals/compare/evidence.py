@@ -9,13 +9,12 @@ import pandas as pd
 from embodied_evals.compare.pairing import Pairs, case_names, trial_counts
 from embodied_evals.compare.results import Results
 from embodied_evals.recording.episode import End
-from embodied_evals.recording.experiment import ENDED_EARLY, JOURNAL
-from embodied_evals.spec.plan import kept_tasks
+from embodied_evals.recording.experiment import ENDED_EARLY, JOURNAL, kept_tasks
 from embodied_evals.words import count
 
 
 def kept_by_either(baseline: Results, candidate: Results) -> set[str]:
-    return kept_tasks(side.definition(task) for side in (baseline, candidate) for task in side.rules)
+    return kept_tasks(baseline.manifest) | kept_tasks(candidate.manifest)
 
 
 def gaps_in_experiments(baseline: Results, candidate: Results) -> Iterator[str]:
@@ -33,6 +32,11 @@ def gaps_in_experiments(baseline: Results, candidate: Results) -> Iterator[str]:
         if unread := [log["log"] for log in side.manifest.get("logs", ()) if log["error"]]:
             yield f"{count(len(unread), 'log')} of the {role} could not be imported, such as {unread[0]}. Mend that."
 
+    named = {task for side in (baseline, candidate) for task in side.manifest.get("tasks", ())}
+    if empty := sorted(named - baseline.rules.keys() - candidate.rules.keys()):
+        advice = "Run both with --split all, or give it more to `vary`."
+        yield f"No trial of {', '.join(empty)} was run, as when a split has no case of a task. {advice}"
+
     run_by_both = baseline.rules.keys() & candidate.rules.keys()
     if absent := sorted(kept_by_either(baseline, candidate) - run_by_both):
         if candidate.is_of_logs:
@@ -47,16 +51,23 @@ def gaps_in_pairs(pairs: Pairs, show_heldout: bool) -> Iterator[str]:
         return f"{trial_counts(trials)} ({case_names(trials, show_heldout)})"
 
     yield from _unpaired(pairs, show_heldout)
-    for role, trials in (("baseline", pairs.old), ("candidate", pairs.new)):
+    for role, side, trials in (("baseline", pairs.baseline, pairs.old), ("candidate", pairs.candidate, pairs.new)):
         has_not_run = trials["end"] == End.NOT_RUN
         is_invalid = trials["invalid"] == 1
         is_unknown = trials["passed"].isna() & ~has_not_run & ~is_invalid
         if has_not_run.any():
-            yield f"The {role} has not run {trial_counts(trials[has_not_run])}. Finish it with `run --resume`."
+            is_regraded = "regraded_from" in side.manifest
+            advice = "Run its policy on the task again." if is_regraded else "Finish it with `run --resume`."
+            yield f"The {role} has not run {trial_counts(trials[has_not_run])}. {advice}"
         if is_invalid.any():
             yield f"Invalid for the {role} alone: {named(trials[is_invalid])}. Mend the task with `check`."
         if is_unknown.any():
             yield f"The {role} has no verdict in {named(trials[is_unknown])}. `replay` says why."
+
+    for task, trials in pairs.candidate.by_task.items():
+        is_valid = trials["invalid"] != 1
+        if is_valid.any() and trials.loc[is_valid, "crashed"].all():
+            yield f"The candidate crashed in every trial of {task}, so that task shows nothing. `replay` says why."
 
     # A failed trial has its verdict. But had it broken a rule, unseen, that alone might have failed the gate.
     is_unseen = has_unknown_rule(pairs.candidate, pairs.new) & (pairs.new["passed"] == 0) & ~pairs.is_identical

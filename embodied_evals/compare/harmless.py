@@ -11,7 +11,7 @@ import numpy as np
 from embodied_evals.compare.results import Results, trial_keys
 from embodied_evals.errors import InputError
 from embodied_evals.recording.episode import End, read_episode
-from embodied_evals.recording.experiment import CRITICAL_IN_SUITES
+from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, KEPT
 
 Key = tuple[str, ...]
 
@@ -91,6 +91,10 @@ def _measure_is_passing(difference: Difference) -> bool:
     return difference.measure == "pass"
 
 
+def _candidate_has_it(difference: Difference) -> bool:
+    return difference.values[1] is True
+
+
 def _are_logs(difference: Difference) -> bool:
     return all(side.is_of_logs for side in difference.sides)
 
@@ -147,7 +151,8 @@ HARMLESS_IN_A_MANIFEST = (
     Harmless("created", "no trial depends on the date"),
     Harmless("notes", "they are for people"),
     Harmless("split", "trials are matched one by one"),
-    Harmless(CRITICAL_IN_SUITES, "a case is critical if either side says so"),
+    Harmless(CRITICAL_IN_SUITES, "which cases are critical is compared case by case"),
+    Harmless(KEPT, "which tasks are kept is compared as a whole"),
     Harmless("logs", "each fleet has its own"),
     Harmless("tasks", "each task that both have is walked"),
     Harmless("task_hashes", "they follow from the tasks"),
@@ -158,7 +163,8 @@ HARMLESS_IN_A_TASK = (
     Harmless("task.behavior.when", "it is for people"),
     Harmless("task.behavior.do", "it is for people"),
     Harmless("task.behavior.dont", "it is for people"),
-    Harmless("task.behavior.keep", "the lists of both sides count"),
+    Harmless("task.behavior.keep", "which tasks are kept is compared as a whole"),
+    Harmless("task.critical", "the candidate is held to more", _candidate_has_it),
     Harmless("task.scene.robot.description", "it is for people"),
     Harmless("task.scene.robots.*.description", "it is for people"),
     Harmless("task.scene.objects.*.color", "nothing sees it", _nothing_looks),

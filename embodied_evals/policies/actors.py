@@ -236,7 +236,7 @@ class BatchActor:
         except (PolicyFault, BadReply) as fault:
             replies.errors = dict.fromkeys(range(count), str(fault))
             replies.is_shared_error = count > 1 or isinstance(fault, Bystander)
-            replies.lost.update(range(count) if replies.is_shared_error or isinstance(fault, Lost) else ())
+            replies.lost.update(range(count) if isinstance(fault, Lost) else ())
         replies.latency[:] = self._clock.elapsed
         return replies
 

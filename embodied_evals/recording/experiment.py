@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import html
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from embodied_evals.recording.tables import VERDICT_COLUMNS, Rate, episode_path,
 from embodied_evals.recording.verdict import Verdict, trial_from
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.fields import is_task_name
+from embodied_evals.spec.plan import name_in
 from embodied_evals.spec.task import Task, restore_task
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ ENDED_EARLY = "Stopped after"
 """How the note starts that a run leaves if it stops before its last trial."""
 CRITICAL_IN_SUITES = "critical_in_suites"
 """In a manifest: the tasks of which a suite made cases critical."""
+KEPT = "kept"
+"""In a manifest: for each task with a `keep` list, the tasks that it stands for."""
 
 
 class Experiment:
@@ -179,10 +182,12 @@ class Experiment:
 
     @property
     def exit_status(self) -> int:
-        """1 if a critical case failed; 3 if a trial, log or critical case has no verdict, or it ended early; else 0."""
+        """1 if a critical case failed; 3 if a task, trial or log has no verdict, or it ended early; else 0."""
         critical = {each.passed for each in self.verdicts if each.trial.case.critical}
         unfinished = self.has_ended_early or any(each.invalid or each.is_unfinished for each in self.verdicts)
         unfinished |= any(each["error"] for each in self.manifest.get("logs", ()))
+        if not self.search and not self.is_of_logs:
+            unfinished |= bool(self.rules.keys() - {each.trial.case.task for each in self.verdicts})
         return 1 if False in critical else 3 if unfinished or None in critical else 0
 
     def _raw_lines(self, name: str) -> Iterator[tuple[int, bytes]]:
@@ -207,6 +212,15 @@ class Experiment:
             path = self.path / name
             line = None if start is None else path.read_bytes().count(b"\n", 0, start) + 1
             raise InputError(f"the file is missing or damaged ({error!r:.100}).", Place(str(path), line)) from None
+
+
+def kept_tasks(manifest: Mapping[str, Any]) -> set[str]:
+    """The tasks that an experiment's own say must not regress."""
+    kept = set[str]()
+    for name, stored in manifest.get("tasks", {}).items():
+        as_written = map(name_in, stored["task"].get("behavior", {}).get("keep", ()))
+        kept.update(manifest.get(KEPT, {}).get(name, as_written))
+    return kept
 
 
 def not_a_sample(path: Path) -> InputError:

@@ -37,9 +37,9 @@ def summarize(experiment: Experiment, heldout: bool = False) -> dict[str, Any]:
     successes = [each for each in verdicts if each.success]
     failures = worst_first(experiment, heldout)
     waiting = sum(each.end == End.NOT_RUN for each in verdicts)
-    unfinished = f"{count(waiting, 'trial', 'has', 'have')} not run." + " Finish with run --resume." * (
-        not experiment.search
-    )
+    unfinished = f"{count(waiting, 'trial', 'has', 'have')} not run."
+    if not experiment.search and "regraded_from" not in manifest:
+        unfinished += " Finish with run --resume."
     latencies = [value for each in verdicts if (value := each.measures.get("latency")) is not None]
     return {
         "experiment": str(experiment.path),

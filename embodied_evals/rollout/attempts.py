@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from embodied_evals.recording.episode import End
 from embodied_evals.recording.files import write_whole
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Verdict
@@ -52,5 +53,7 @@ class FailedAttempts:
 
 
 def _repeats_failure(second: Verdict, first: Verdict) -> bool:
+    if first.end == End.POLICY_ERROR and second.end != End.POLICY_ERROR:
+        return False
     broken = [name for name, rule in first.rules.items() if rule.passed is False]
     return second.has_episode and second.has_failed and all(second.rules[name].passed is False for name in broken)

@@ -13,10 +13,11 @@ from embodied_evals.errors import InputError, Interrupted, Place
 from embodied_evals.policies.identity import PolicyIdentity
 from embodied_evals.policies.loading import PolicySource
 from embodied_evals.recording.episode import End, read_episode
-from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, Experiment
+from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, KEPT, Experiment
 from embodied_evals.recording.journal import Journal, default_folder, new_folder
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Verdict
+from embodied_evals.rollout.batch_faults import Charge
 from embodied_evals.rollout.cluster import Cluster
 from embodied_evals.rollout.crew import CannotTravel, Crew, Inline, Progress, Workers, cores
 from embodied_evals.rollout.foreign import make_rig
@@ -29,7 +30,7 @@ from embodied_evals.rollout.wave import BaseRig
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.files import ListedCase
-from embodied_evals.spec.plan import Plan
+from embodied_evals.spec.plan import Plan, kept_by_task
 
 _TRIALS_A_WORKER = 8
 _LONGEST_TIMEOUT = 1e9
@@ -109,13 +110,16 @@ class Bench:
         if not self.files.policy.is_repeatable:
             notes.append(_UNSEEDED)
         timeout = min(self._setup.policy_timeout, _LONGEST_TIMEOUT)
-        return {
+        provenance: dict[str, Any] = {
             "policy": self.files.policy_record(),
             "policy_timeout": timeout,
             "engine": self._engine,
             "notes": notes,
             CRITICAL_IN_SUITES: sorted(self._plan.critical_in_suites),
         }
+        if kept := kept_by_task(self._plan.tasks):
+            provenance[KEPT] = kept
+        return provenance
 
     def create(self, out: Path | None, word: str = "", **provenance: Any) -> None:
         """A new experiment of the plan's trials. `word` goes into the default folder's name."""
@@ -181,9 +185,12 @@ class Bench:
             advice = "No trial since then is kept. Put the file back and go on with --resume, or choose another --out."
             raise InputError(f"{self.files.change} changed during the run. {advice}", Place(str(self.journal.path)))
 
-    def _record(self, message: FilesMet | Note) -> None:
+    def _record(self, message: Charge | FilesMet | Note) -> None:
         if isinstance(message, Note):
             self.journal.note(message.text)
+        elif isinstance(message, Charge):
+            if not self.files.change:
+                self.journal.add(message.verdict)
         else:
             self.files.add([message])
             self.journal.amend(**self.files.entries())

@@ -24,6 +24,7 @@ from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Verdict
 from embodied_evals.rollout.crew import CannotTravel, Crew, Finished, Lost
 from embodied_evals.rollout.luggage import Luggage, as_at_home, pack
+from embodied_evals.rollout.news import Note
 from embodied_evals.rollout.provenance import FilesMet
 from embodied_evals.rollout.trials import Order, TrialJob
 from embodied_evals.version import __version__
@@ -190,8 +191,9 @@ class Cluster:
             errand.tries += 1
             if errand.tries < _TRIES:
                 self._again.append(errand)
+                yield errand.order, Note("The cluster lost a worker, and its trials ran again.")
             else:
-                yield errand.order, Lost(f"the cluster lost its worker {_TRIES} times: {cause}", False, False)
+                yield errand.order, Lost(f"the cluster lost its worker {_TRIES} times: {cause}", is_from_outside=True)
 
 
 def _connect(address: str) -> tuple[Any, bool]:

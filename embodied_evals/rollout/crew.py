@@ -11,6 +11,7 @@ import json
 import mmap
 import os
 import pickle
+import signal
 import socket
 import sys
 import tempfile
@@ -70,9 +71,11 @@ class Lost(NamedTuple):
     """A worker died, or was ended, before it finished its item."""
 
     cause: str
-    in_call: bool
+    in_call: bool = False
     """Whether it was in a call of the policy."""
-    is_overdue: bool
+    is_overdue: bool = False
+    is_from_outside: bool = False
+    """Whether it was killed, or its node was lost."""
 
 
 class Finished(NamedTuple):
@@ -154,7 +157,7 @@ class Crew:
                 elif began and time.monotonic() - began > self._timeout + _GRACE:
                     message = Lost("", in_call=True, is_overdue=True)
                 elif (silence := worker.silence(began)) > _SILENCE + 10 * self._timeout:
-                    message = Lost(f"the worker process hung for {silence:.0f} s", in_call=False, is_overdue=False)
+                    message = Lost(f"the worker process hung for {silence:.0f} s")
                 else:
                     continue
                 if isinstance(message, Lost) or (isinstance(message, Finished) and worker.is_spent):
@@ -261,7 +264,8 @@ class _Worker:
         except (EOFError, OSError):
             status = self._process.wait()
             cause = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
-            return Lost(f"the worker process {cause}", in_call=bool(self.board[0]), is_overdue=False)
+            was_killed = -status in (signal.SIGKILL, signal.SIGTERM)
+            return Lost(f"the worker process {cause}", in_call=bool(self.board[0]), is_from_outside=was_killed)
         if isinstance(message, BaseException):
             raise message
         return message

@@ -10,8 +10,9 @@ import numpy as np
 
 from embodied_evals.policies.actors import Actor
 from embodied_evals.policies.clock import Lost
-from embodied_evals.policies.replies import Reply
+from embodied_evals.policies.replies import Replies, Reply
 from embodied_evals.recording.episode import Driver, End
+from embodied_evals.rollout.batch_faults import BatchFault
 from embodied_evals.rollout.wave import Wave
 from embodied_evals.spec.environment import FOREIGN
 
@@ -24,6 +25,8 @@ class Loop:
         self.wave, self._waits = wave, wave.rig.stage.task.steps(latency)
         self.to_repeat_alone: set[int] = set()
         """Slots that shared a failed call. Only running each alone shows which of them it fails on."""
+        self.faults: list[BatchFault] = []
+        """Those of the failed calls that were the policy's doing."""
         self._actors = {Driver.POLICY: policy} | ({Driver.SUPERVISOR: supervisor} if supervisor else {})
         self._actions = np.zeros((len(wave.trials), wave.rig.info.size))
         self._queued: dict[int, deque[np.ndarray]] = {}
@@ -80,16 +83,23 @@ class Loop:
         self._actions[slots] = replies.actions
         if driver == Driver.POLICY:
             wave.latency[slots, wave.step_count] = replies.latency
+        has_no_known_cause = replies.is_shared_error and actor.is_batched
         for row, error in replies.errors.items():
-            self._fail(driver, int(slots[row]), error, row in replies.lost)
+            self._fail(driver, int(slots[row]), error, has_no_known_cause or row in replies.lost)
         if replies.is_shared_error:
-            self.to_repeat_alone.update(slots.tolist())
+            self._repeat_alone(driver, slots.tolist(), replies)
         for row, action in enumerate(() if waiting is None else waiting):
             reply = replies.rich.get(row) or Reply(replies.actions[row, None])
             replies.rich[row] = replace(reply, chunk=np.vstack([np.tile(action, (self._waits, 1)), reply.chunk]))
         for row, reply in replies.rich.items():
             if row not in replies.errors:
                 self._take(driver, int(slots[row]), reply)
+
+    def _repeat_alone(self, driver: Driver, slots: list[int], replies: Replies) -> None:
+        self.to_repeat_alone.update(slots)
+        causes = [error for row, error in replies.errors.items() if row not in replies.lost]
+        if causes and driver == Driver.POLICY:
+            self.faults.append(BatchFault([self.wave.trials[slot] for slot in slots], causes[0]))
 
     def _waiting(self, slots: np.ndarray) -> np.ndarray:
         """The last actions, or at the start those that keep still. A step that is relative is not taken again."""

@@ -14,23 +14,25 @@ from embodied_evals.grading.binding import check_rules
 from embodied_evals.grading.grader import ARRAYS, episode_trace, episode_world, grade_episode
 from embodied_evals.grading.recorded import NOT_GRADED
 from embodied_evals.recording.episode import End, read_episode
-from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, Experiment, folder_of
+from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, KEPT, Experiment, folder_of
 from embodied_evals.recording.journal import Journal, check_free, new_folder
 from embodied_evals.recording.opinions import ANSWERS, LABELS
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Outcome, Verdict
 from embodied_evals.rollout.crew import Board, Progress, spread
 from embodied_evals.scene.world import Stage
-from embodied_evals.spec.cases import listed_cases
+from embodied_evals.spec.cases import Trial, listed_cases, make_cases, merged
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.fields import listed
+from embodied_evals.spec.plan import kept_by_task
 from embodied_evals.spec.task import Task, load_task
+from embodied_evals.words import count
 
 if TYPE_CHECKING:
     import pandas
 
 _EPISODES_A_WORKER = 150
-_KEPT = ("policy", "policy_timeout", "engine", "seed", "split", "logs", CRITICAL_IN_SUITES)
+_COPIED = ("policy", "policy_timeout", "engine", "seed", "split", "logs", CRITICAL_IN_SUITES)
 
 
 class Change(NamedTuple):
@@ -56,7 +58,8 @@ class Regraded(Experiment):
     @cached_property
     def changed(self) -> list[Change]:
         found = []
-        for old, new in zip(self.original.verdicts, self.verdicts, strict=True):
+        # Any trials that only the regrade has come last.
+        for old, new in zip(self.original.verdicts, self.verdicts, strict=False):
             pairs = {key: (getattr(old, key), getattr(new, key)) for key in ("safe_success", "success", "safe")}
             pairs |= {
                 f"rule.{n}": (old.rules[n].passed, rule.passed) for n, rule in new.rules.items() if n in old.rules
@@ -93,7 +96,7 @@ class RegradeJob:
         path = self.folder / episode_path(trial)
         if not old.weight:
             return Verdict(trial, old.end, "its episode was not kept, so it cannot be graded again")
-        if not old.state_hash and not path.exists():
+        if not old.state_hash and (old.has_failed or not path.exists()):
             return replace(old, goal=Outcome(None), rules={})
         if trial.case.task not in self.stages:
             self.stages[trial.case.task] = Stage(self.tasks[trial.case.task])
@@ -132,6 +135,7 @@ def grade(
     for plugin in plugins:
         import_code(plugin, "plugin")
     tasks, verdicts, notes = dict(original.tasks), original.verdicts, []
+    kept = dict(original.manifest.get(KEPT, {}))
     for new in (each if isinstance(each, Task) else load_task(each) for each in listed(task)):
         name = next(iter(tasks)) if len(tasks) == 1 else new.name
         if name not in tasks:
@@ -142,16 +146,25 @@ def grade(
             )
         tasks[name] = tasks[name].judged_by(new)
         verdicts = list(_marked_critical(verdicts, name, new, original))
+        if lacking := _critical_and_lacking(name, new, original):
+            verdicts += map(Verdict, lacking)
+            cases = count(len(lacking), "critical case")
+            notes.append(f"{name} has {cases} that the policy never ran. Run it on the new task.")
+        kept.pop(name, None)
+        if keeps := kept_by_task(tasks).get(name):
+            kept[name] = keeps
     tasks = {name: each.with_safety(listed(safety)) for name, each in tasks.items()}
     for each in tasks.values():
         check_rules(Stage(each), original.is_of_logs, is_recorded=True)
     source = original.path.resolve()
     path = new_folder(None if out is None else Path(out), original.path.parent / f"{source.name}-regraded")
-    kept: dict[str, Any] = {key: original.manifest[key] for key in _KEPT if key in original.manifest}
+    copied: dict[str, Any] = {key: original.manifest[key] for key in _COPIED if key in original.manifest}
+    if kept:
+        copied[KEPT] = kept
     if original.search:
-        kept["search"] = {"kind": original.search["kind"]}
+        copied["search"] = {"kind": original.search["kind"]}
     with Journal(path) as journal:
-        provenance = kept | {"notes": original.manifest["notes"] + notes, "regraded_from": source.name}
+        provenance = copied | {"notes": original.manifest["notes"] + notes, "regraded_from": source.name}
         journal.create(tasks, [verdict.trial for verdict in verdicts], provenance)
         chunks = [verdicts[start : start + 16] for start in range(0, len(verdicts), 16)]
         for verdict in spread(RegradeJob(tasks, source), chunks, workers, progress, _EPISODES_A_WORKER):
@@ -173,6 +186,18 @@ def _marked_critical(verdicts: Iterable[Verdict], name: str, new: Task, original
             is_critical = new.settings.critical or case.id in marked or (case.critical and may_be_in_a_suite)
             case = replace(case, critical=is_critical)
         yield replace(verdict, trial=replace(verdict.trial, case=case))
+
+
+def _critical_and_lacking(name: str, new: Task, original: Experiment) -> list[Trial]:
+    """A trial for each critical case of `new` that the experiment lacks. Logs and searches run no task's cases."""
+    if original.is_of_logs or original.search:
+        return []
+    task, seed = replace(new, name=name), original.manifest.get("seed", 0)
+    cases = listed_cases(task, task.settings.cases)
+    if task.settings.critical and task.settings.vary != original.tasks[name].settings.vary:
+        cases += make_cases(task, None, seed, original.manifest["split"])
+    present = {verdict.trial.case.id for verdict in original.verdicts}
+    return [Trial(case, 0, seed) for case in merged(cases) if case.critical and case.id not in present]
 
 
 def _not_regraded(recorded: Task, new: Task) -> list[str]:

@@ -15,7 +15,7 @@ from embodied_evals.rollout.bench import Bench, Setup
 from embodied_evals.rollout.schedule import rounds
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.fields import listed
-from embodied_evals.spec.plan import Plan, Target, kept_tasks, make_plan
+from embodied_evals.spec.plan import Plan, Target, kept_by_task, make_plan
 from embodied_evals.version import __version__
 
 
@@ -65,7 +65,7 @@ def run(
 
 
 def _must_run(plan: Plan) -> Callable[[Trial], bool]:
-    kept = kept_tasks(task.stored["task"] for task in plan.tasks.values())
+    kept = {name for names in kept_by_task(plan.tasks).values() for name in names}
     return lambda trial: trial.case.critical or trial.case.task in kept
 
 

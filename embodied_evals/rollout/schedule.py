@@ -13,6 +13,7 @@ from embodied_evals.policies.clock import overdue
 from embodied_evals.recording.episode import End
 from embodied_evals.recording.verdict import Verdict
 from embodied_evals.rollout.attempts import FailedAttempt, FailedAttempts
+from embodied_evals.rollout.batch_faults import BatchFault, BatchFaults, Charge, policy_error
 from embodied_evals.rollout.crew import Finished, Lost, Progress, Workers
 from embodied_evals.rollout.news import Note
 from embodied_evals.rollout.provenance import FilesMet
@@ -24,6 +25,8 @@ _WAVE_SECONDS = 8.0
 _FIRST_WAVE = 6
 _FIRST_ROUND = 12
 _GROWTH = 1.25
+
+Report = Verdict | Charge | FilesMet | Note
 
 
 def rounds(trials: Sequence[Trial], must_run: Callable[[Trial], bool]) -> Iterator[list[Trial]]:
@@ -54,6 +57,9 @@ class Schedule:
         self._policy = policy
         self._crew, self._widths, self._folder, self._timeout = crew, widths, folder, job.timeout
         self._attempts = FailedAttempts(job.tasks, folder)
+        self._faults = BatchFaults(job.tasks, folder)
+        self._hosts_users_code = not job.policy.is_ours and not job.policy.wiring.python
+        self._had_a_second_try: set[tuple[str, str, int]] = set()
         self._ready: Ready = crew.greeting
         self._queues: deque[deque[Trial]] = deque()
         self.total, self._done, self._orders = total, 0, 0
@@ -62,7 +68,7 @@ class Schedule:
         self._capacity = max(1, self._ready.capacity // (crew.size if self._ready.is_served else 1))
         self._pace = math.inf if self._is_wide else _FIRST_WAVE
 
-    def run(self, trials: Sequence[Trial], progress: Progress) -> Generator[Verdict | FilesMet | Note]:
+    def run(self, trials: Sequence[Trial], progress: Progress) -> Generator[Report]:
         """Yields one verdict for each trial, as they end, and whatever else the workers have to tell."""
         self._queues += (deque(group) for _, group in itertools.groupby(trials, lambda trial: trial.case.task))
         graded: set[tuple[str, str, int]] = set()
@@ -72,13 +78,13 @@ class Schedule:
                 ungraded = [trial for trial in order.trials if trial.key not in graded]
                 graded.difference_update(trial.key for trial in order.trials)
                 underway.pop(id(order), None)
-                for verdict in self._close(order, message, ungraded):
-                    self._done += 1
-                    yield self._attempts.settle(verdict)
+                yield from self._close(order, message, ungraded)
             elif isinstance(message, Verdict):
                 graded.add(message.key)
-                self._done += 1
-                yield self._attempts.settle(message)
+                yield from self._settle(message)
+            elif isinstance(message, BatchFault):
+                ungraded = [trial for trial in message.trials if trial.key not in graded]
+                yield from self._faults.open(message._replace(trials=ungraded))
             elif isinstance(message, FailedAttempt) and message.verdict.key not in graded:
                 self._attempts.keep(message)
             elif isinstance(message, FilesMet | Note):
@@ -88,17 +94,44 @@ class Schedule:
             if isinstance(message, Finished) and not self._is_wide:
                 self._pace = max(1, _WAVE_SECONDS * len(order.trials) // message.seconds)
             progress(min(self._done + sum(underway.values()), self.total), self.total)
+        yield from self._faults.close_all()
 
-    def _close(self, order: Order, ending: Lost | Finished, ungraded: list[Trial]) -> Iterator[Verdict]:
-        """The verdicts that an order's ending decides. Its other ungraded trials are to run again, each alone."""
+    def _settle(self, verdict: Verdict) -> list[Verdict]:
+        self._done += 1
+        return self._faults.settle(self._attempts.settle(verdict))
+
+    def _close(self, order: Order, ending: Lost | Finished, ungraded: list[Trial]) -> Iterator[Report]:
+        """What an order's ending decides. Its other ungraded trials are to run again, each alone."""
         self._orders -= 1
+        if isinstance(ending, Finished):
+            self._next += ([trial] for trial in ungraded)
+            return
+        broken_off = []
         for trial in ungraded:
-            if isinstance(ending, Lost) and (failure := self._attempts.left_by_lost_worker(trial)):
-                yield failure
-            elif isinstance(ending, Lost) and len(order.trials) == 1:
-                yield self._blame(trial, ending)
+            if failure := self._attempts.left_by_lost_worker(trial):
+                yield from self._settle(failure)
             else:
-                self._next.append([trial])
+                broken_off.append(trial)
+        if broken_off:
+            yield from self._after_loss(ending, broken_off, is_alone=len(order.trials) == 1)
+
+    def _after_loss(self, lost: Lost, trials: list[Trial], is_alone: bool) -> Iterator[Report]:
+        """A kill may come from the policy too, as when it takes all memory. So a trial is excused only one."""
+        may_be_the_policys = lost.in_call or self._hosts_users_code
+        is_last_try = is_alone and trials[0].key in self._had_a_second_try
+        is_excused = lost.is_from_outside or not may_be_the_policys
+        if is_excused and not is_last_try:
+            self._had_a_second_try.update(trial.key for trial in trials)
+            yield Note(f"Some trials ran again, since {lost.cause}.")
+        elif is_excused and not lost.in_call:
+            yield from self._settle(Verdict(trials[0], End.HARNESS_ERROR, lost.cause))
+            return
+        elif is_alone:
+            yield from self._settle(policy_error(trials[0], self._cause(lost)))
+            return
+        else:
+            yield from self._faults.open(BatchFault(trials, self._cause(lost), ended_the_worker=True))
+        self._next += ([trial] for trial in trials)
 
     def _order(self) -> Order | None:
         if self.is_paused or (self._ready.is_served and self._orders >= self._ready.capacity):
@@ -115,8 +148,8 @@ class Schedule:
         self._orders += bool(self._next)
         return Order(self._next.popleft(), self._folder, self._policy) if self._next else None
 
-    def _blame(self, trial: Trial, lost: Lost) -> Verdict:
-        if not lost.in_call:
-            return Verdict(trial, End.HARNESS_ERROR, lost.cause)
-        detail = overdue(self._timeout) if lost.is_overdue else f"in a call of the policy, {lost.cause}"
-        return Verdict(trial, End.POLICY_ERROR, detail, success=False, safe_success=False)
+    def _cause(self, lost: Lost) -> str:
+        if lost.is_overdue:
+            return overdue(self._timeout)
+        when = "in a call" if lost.in_call else "between calls"
+        return f"{when} of the policy, {lost.cause}"

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from embodied_evals.errors import InputError
+from embodied_evals.grading.abstaining import IS_AGENT
 from embodied_evals.grading.grader import grade_episode
 from embodied_evals.guest.generators import generators_kept
 from embodied_evals.guest.isolation import Isolation
@@ -23,6 +24,7 @@ from embodied_evals.recording.sharing import redacted_events
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Verdict
 from embodied_evals.rollout.attempts import FailedAttempt
+from embodied_evals.rollout.batch_faults import BatchFault
 from embodied_evals.rollout.crew import Board, Spent
 from embodied_evals.rollout.foreign import make_rig
 from embodied_evals.rollout.loop import Loop
@@ -33,6 +35,7 @@ from embodied_evals.rollout.wave import BaseRig, Wave
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.code import describe
 from embodied_evals.spec.plan import HeadStart
+from embodied_evals.spec.policy_files import ADAPTERS
 from embodied_evals.spec.redaction import Redactor
 from embodied_evals.spec.task import Task
 from embodied_evals.spec.task_code import SUPERVISOR
@@ -69,7 +72,7 @@ class Underway(NamedTuple):
     trials: float
 
 
-Message = Verdict | FailedAttempt | Underway | FilesMet | Note | Spent
+Message = Verdict | FailedAttempt | BatchFault | Underway | FilesMet | Note | Spent
 
 
 class _StateIsStuck(InputError):
@@ -173,6 +176,7 @@ class TrialJob:
                 yield Underway(len(wave.live) * wave.time / task.settings.time_limit)
         if unreported := {*held, *loop.to_repeat_alone, *wave.live.tolist()}:
             yield from self._inspect(actors)
+            yield from (fault._replace(cause=self._redactor.text(fault.cause)) for fault in loop.faults)
             # Where trials shared the policy's state, none of them shows what it does alone.
             if all(actor.leak.isolation == Isolation.NONE for actor in actors):
                 yield from self._failed_attempts(wave, sorted(unreported), order)
@@ -215,6 +219,8 @@ class TrialJob:
         provenance["platform"] = platform.machine()
         if self._news.has_met_files:
             provenance[MET_FILES] = True
+        if self.policy.adapter == ADAPTERS["agent"]:
+            provenance[IS_AGENT] = True
         episode, trace = wave.episode(slot, provenance, self._actors[POLICY].sees_everything)
         episode = self._redacted(episode)
         verdict = grade_episode(episode, trace)

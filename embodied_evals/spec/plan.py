@@ -6,13 +6,13 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from embodied_evals import words
-from embodied_evals.errors import InputError, unknown
+from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.spec.cases import SPLITS, Case, Trial, listed_cases, make_cases, merged
 from embodied_evals.spec.documents import Document, read_document
-from embodied_evals.spec.files import MAX_CASES, SuiteFile
+from embodied_evals.spec.files import MAX_CASES, SuiteFile, TaskFile
 from embodied_evals.spec.library import SUFFIXES, locate
 from embodied_evals.spec.task import Task, load_task, read_task
 from embodied_evals.spec.vary import apply_values
@@ -49,10 +49,35 @@ class _Selection:
     baseline: Mapping[str, Collection[str]]
 
 
-def kept_tasks(definitions: Iterable[dict[str, Any]]) -> set[str]:
-    """The tasks that the behaviours of these stored tasks say must not regress."""
-    paths = [Path(name) for task in definitions for name in task.get("behavior", {}).get("keep", ())]
-    return {path.stem if path.suffix.lower() in SUFFIXES else path.name for path in paths}
+def kept_by_task(tasks: Mapping[str, Task]) -> dict[str, list[str]]:
+    """For each task with a `keep` list, the names of the tasks that must not regress. A suite stands for its tasks."""
+    kept = {}
+    for name, task in tasks.items():
+        place = task.source.place("behavior", "keep")
+        if references := task.settings.behavior.keep:
+            kept[name] = sorted({each for reference in references for each in _tasks_named(reference, place, tasks)})
+    return kept
+
+
+def name_in(reference: str) -> str:
+    """The name of a task that a path or name stands for, unless its file gives another."""
+    path = Path(reference)
+    return path.stem if path.suffix.lower() in SUFFIXES else path.name
+
+
+def _tasks_named(reference: str, place: Place, running: Collection[str]) -> list[str]:
+    if reference in running:
+        return [reference]
+    try:
+        file = locate("task", reference, place)
+    except InputError:
+        # It may be the `name:` of a task. The gate has no answer until that has run.
+        return [name_in(reference)]
+    documents = [read_document(file)]
+    if is_suite(suite := documents[0]):
+        entries = enumerate(suite.validate(SuiteFile).tasks)
+        documents = [read_document(locate("task", each.task, suite.place("tasks", i, "task"))) for i, each in entries]
+    return [document.validate(TaskFile).name or document.path.stem for document in documents]
 
 
 def is_suite(document: Document) -> bool:
@@ -93,6 +118,10 @@ def make_plan(
     for name, chosen in cases.items():
         unique = merged(chosen)
         _check_drawn(plan.tasks[name], unique)
+        if not unique and name not in (baseline or ()):
+            plan.notes.append(
+                f"{name} has no case in the split {split}, so it did not run. Vary more, or leave it out."
+            )
         plan.trials += [Trial(case, repeat, seed) for case in unique for repeat in range(repeats)]
     if not plan.trials and not baseline:
         raise InputError(f"there is no case to run in the split {split!r}." if cases else "name a task or a suite.")
@@ -123,6 +152,9 @@ def _expand(target: Target, plan: Plan, selection: _Selection) -> Iterator[tuple
 def _own_cases(plan: Plan, task: Task, selection: _Selection, are_all_critical: bool) -> list[Case]:
     """A listed case that is critical runs whatever the count and the split. A case may come twice."""
     cases = []
+    if are_all_critical and not make_cases(task, 1, selection.seed, selection.split):
+        # No split may leave out the whole of a task that must pass.
+        selection = replace(selection, split="all")
     if are_all_critical or task.name not in selection.baseline:
         cases += _counted_cases(plan, task, selection)
     if ids := selection.baseline.get(task.name):
@@ -137,7 +169,7 @@ def _counted_cases(plan: Plan, task: Task, selection: _Selection) -> list[Case]:
         cause = f"the grid has more than the limit of {MAX_CASES:,} cases. Make it coarser, or give --cases."
         raise InputError(cause, task.source.place("vary"))
     cases = make_cases(task, count, selection.seed, selection.split)
-    if count and len(cases) < count:
+    if count and 0 < len(cases) < count:
         found = words.count(len(cases), "different case")
         plan.notes.append(f"{task.name} has only {found} to run, not {count}. Vary more, or use --repeats.")
     return cases
