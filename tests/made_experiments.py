@@ -23,7 +23,7 @@ def case(number, task="job", split="tuning", **marks):
     return next(each for each in cases if each.split == split)
 
 
-def made(folder, goals, rule=None, keep=(), rule_name="gentle", vary=VARY, are_logs=False, **columns):
+def made(folder, goals, rule=None, keep=(), rule_name="gentle", vary=VARY, are_logs=False, supervisor=None, **columns):
     """An experiment with a trial for each character of `goals`, and of `rule` for its one rule.
 
     In `goals`, 1 is a success, 0 a failure, ? unknown, x a crash, i an invalid case, and - a trial that has not run.
@@ -37,6 +37,7 @@ def made(folder, goals, rule=None, keep=(), rule_name="gentle", vary=VARY, are_l
             own = {"state_hash": f"{folder}{row}", "end": End.LOGGED} | own
         verdicts.append(_verdict(goal, {rule_name: TRUTHS[kept]}, **own))
     settings = {"safety": [{rule_name: "speed(tool) < 1"}], "behavior": {"keep": list(keep)}, "vary": vary}
+    settings["supervisor"] = supervisor
     names = dict.fromkeys(verdict.key[0] for verdict in verdicts)
     tasks = {name: ee.load_task(task_file(name=name, **settings)) for name in names}
     engine = LOG_ENGINE if are_logs else {"name": "mujoco", "version": "1"}

@@ -2,9 +2,10 @@
 
 import pytest
 from helpers import slider_task, write
-from made_experiments import amend
+from made_experiments import amend, made
 
 import embodied_evals as ee
+from embodied_evals.check.findings import reference_passes
 from embodied_evals.compare.harmless import GRADING_ONLY
 from embodied_evals.spec import vocabulary
 from embodied_evals.spec.cases import Case
@@ -55,6 +56,53 @@ def test_a_newly_listed_case_takes_the_place_of_none_of_the_baselines():
     baseline = run(slider_task(), cases=2)
     result = ee.run_against(baseline, slider_task(cases=[TUNING]), "idle", workers=1)
     assert (result.counts["only_in_baseline"], result.counts["only_in_candidate"]) == (0, 1)
+
+
+@pytest.mark.parametrize("why", ["task", "suite", None])
+def test_a_split_leaves_out_no_whole_task_unnoticed(why):
+    works = {"goal": "signal('time') > 0.01"}
+    slider_task(vary={}, critical=why == "task", **works), slider_task("other", **works)
+    split = "heldout" if Case("slider", {}).split == "tuning" else "tuning"
+    file = suite({}, {"task": "other.yaml", "count": 1}, kind="regression" if why == "suite" else "capability")
+    experiment = run(file, split=split)
+    status = 0 if why else 3
+    assert (len(experiment.verdicts), experiment.exit_status) == (1 + bool(why), status)
+    assert any("slider has no case" in note for note in experiment.manifest["notes"]) == (not why)
+    assert ee.run_against(experiment, file, "idle", workers=1).exit_status == status
+
+
+@pytest.mark.parametrize("grid", [[0.1, 0.2, 0.3], [0.1, 0.3, 0.2], [0.1, 0.3]])
+def test_run_against_runs_what_a_changed_grid_has(grid):
+    baseline = run(slider_task(vary={"robot.swing": {"grid": [0.1, 0.2]}}))
+    result = ee.run_against(baseline, slider_task(vary={"robot.swing": {"grid": grid}}), "idle", workers=1)
+    assert sorted(ee.Experiment(result.candidate).trials["value.robot.swing"]) == sorted(grid)
+
+
+def test_a_keep_list_may_name_a_suite():
+    works = {"goal": "signal('time') > 0.01"}
+    slider_task(**works), suite({})
+    tasks = [slider_task("main", behavior={"keep": ["suite.yaml"]}, **works), "suite.yaml"]
+    baseline = run(tasks, cases=1)
+    assert ee.compare(baseline, ee.grade(baseline, task="main.yaml")).gate.passed
+    failures = ee.compare(baseline, run(tasks, lambda obs: 1 / 0, cases=1)).gate.failures
+    assert failures[0].startswith("slider must be kept")
+
+
+@pytest.mark.parametrize(
+    "change", [{"cases": [TUNING | {"critical": True}]}, {"critical": True, "vary": {"robot.swing": {"grid": [0.9]}}}]
+)
+def test_a_critical_case_that_a_regrade_adds_has_not_run(change):
+    works = {"goal": "signal('time') > 0.01"}
+    plain = run(slider_task(**works), cases=1)
+    regraded, again = (ee.grade(plain, task=slider_task(**works | change)) for _ in range(2))
+    assert (list(regraded.trials.end), regraded.exit_status, regraded.changed) == (["time_limit", "not_run"], 3, [])
+    assert ee.compare(regraded, again).exit_status == 3
+
+
+@pytest.mark.parametrize("critical", [False, True])
+def test_the_reference_must_pass_every_critical_case(critical):
+    experiment = ee.Experiment(made("reference", "0" + "1" * 19, critical=critical, detail="", state_hash="a"))
+    assert reference_passes(experiment).passed is not critical
 
 
 def test_a_regrade_takes_critical_cases_from_the_task_and_keeps_those_of_a_suite():

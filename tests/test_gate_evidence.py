@@ -101,6 +101,41 @@ def test_a_large_task_does_not_hide_the_fall_of_a_small_one(small, passed):
     assert found is passed and ("points on dock. Mend that" in reasons) == (not passed)
 
 
+@pytest.mark.parametrize("kind, are_logs", [("takeovers", False), ("takeovers", True), ("stops", True)])
+def test_no_takeover_or_stop_is_one_more_rule(kind, are_logs):
+    def rescued(folder, goals, times):
+        measures = [{kind: int(row < times)} for row in range(len(goals))]
+        supervisor = None if are_logs else {"policy": "idle", "when": "z(tool) > 9"}
+        return made(folder, goals, are_logs=are_logs, supervisor=supervisor, measures=measures)
+
+    goals = "0" * 20 + "1" * 40
+    assert answer(rescued("old", "0" * 60, 0), rescued("new", goals, 0))[0] is True
+    passed, reasons = answer("old", rescued("new", goals, 1))
+    assert passed is False and "It breaks no-takeover/stop" in reasons
+    result = ee.compare(rescued("old", "0" * 60, 1), rescued("new", goals, 20))
+    assert result.decision.why == "worse on the rule no-takeover/stop of job"
+
+
+@pytest.mark.parametrize("demand", [{"critical": True}, {"keep": ["job"]}])
+def test_a_demand_may_be_added_and_not_taken_away(demand):
+    assert answer(made("old", GAIN[0]), made("new", GAIN[1], **demand))[0] is True
+    passed, reasons = answer(made("old", GAIN[0], **demand), made("new", GAIN[1]))
+    assert passed is None and reasons.startswith("Only the baseline has")
+
+
+@pytest.mark.parametrize("side", ["old", "new"])
+def test_the_same_trajectories_show_nothing_of_a_policy_that_is_not_repeatable(side):
+    assert answer(made("old", "111", state_hash="a"), made("new", "111", state_hash="a"))[0] is True
+    amend(side, policy={"name": side, "repeatable": False})
+    assert answer()[0] is None
+
+
+def test_a_task_in_which_the_candidate_only_crashes_leaves_no_answer():
+    shape = {"task": ["job"] * 25 + ["look"] * 2, "state_hash": "a"}
+    passed, reasons = answer(made("old", "1" * 25 + "xx", **shape), made("new", "1" * 25 + "xx", **shape))
+    assert passed is None and "crashed in every trial of look" in reasons
+
+
 def test_an_experiment_is_no_baseline_for_itself():
     made("old", "1" * 80)
     Path("link").symlink_to("old")

@@ -109,6 +109,9 @@ def test_a_sequential_test_of_unpaired_trials_does_not_overlook_the_longer_side(
     text = "old,new\n" + "0,1\n1,1\n" * 15
     assert compare(text, unpaired=True, sequential=True).exit_status == 0
     assert compare(text + ",0\n" * 60, unpaired=True, sequential=True).exit_status == 3
+    assert compare(text + ",1\n" * 60, unpaired=True, sequential=True).exit_status == 0
+    undone = compare("old,new\n" + "0,1\n" * 12 + ",0\n" * 40, unpaired=True, sequential=True)
+    assert (undone.exit_status, undone.contrasts[0].candidate, undone.contrasts[0].trials) == (3, 12, 52)
 
 
 @pytest.mark.parametrize("unpaired", [False, True])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from embodied_evals.compare.gate import hard_reasons
 from embodied_evals.compare.judgement import hypotheses
 from embodied_evals.compare.pairing import pair
 from embodied_evals.compare.results import Results, load_results, trial_keys
+from embodied_evals.compare.unaided import with_unaided_rule
 from embodied_evals.errors import InputError, Place
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.rollout.run import run
@@ -39,7 +40,7 @@ def run_against(
 ) -> Comparison:
     """The cases, repeats, seed and split default to the baseline's. Other options are those of `run`.
 
-    Critical and listed cases, and tasks that the baseline lacks, run as they would in `run`.
+    Critical and listed cases, and tasks that the baseline lacks or drew otherwise, run as they would in `run`.
     A whole run has the answer of `compare`. The candidate's experiment is `Experiment(result.candidate)`.
     """
     criteria = Criteria(margin, measure)
@@ -54,7 +55,7 @@ def run_against(
     def fails_already(so_far: Experiment) -> bool:
         nonlocal has_failed
         # A trial that has not run is unknown, which the test counts in the candidate's favour.
-        pairs = pair(known, load_results(so_far))
+        pairs = pair(*with_unaided_rule(known, load_results(so_far)))
         is_worse = known_worse_at(hypotheses(pairs, criteria), STOPPING_ALPHA) is not None
         has_failed = is_worse or bool(hard_reasons(pairs, show_heldout))
         return has_failed
@@ -67,15 +68,30 @@ def run_against(
 
 
 def _plan(
-    baseline: Results, tasks: Iterable[Target], cases: int | None, repeats: int | None, seed: int, split: str
+    baseline: Results, tasks: Sequence[Target], cases: int | None, repeats: int | None, seed: int, split: str
 ) -> Plan:
     table = baseline.table
     repeats = int(table["repeat"].max()) + 1 if repeats is None else repeats
     ids = {task: set(trials["case"]) for task, trials in baseline.by_task.items()}
     plan = make_plan(tasks, cases, repeats, seed, split, ids if cases is None else None)
+    if cases is None and (changed := _tasks_with_other_cases(baseline, plan)):
+        plain = make_plan(tasks, None, repeats, seed, split)
+        trials = {trial.key: trial for trial in plain.trials if trial.case.task in changed}
+        trials |= {trial.key: trial for trial in plan.trials}
+        order = list(plan.tasks)
+        plan.trials = sorted(trials.values(), key=lambda trial: order.index(trial.case.task))
     if set(trial_keys(table)).isdisjoint(trial.key for trial in plan.trials):
         cause = "the baseline has no case in common with this run. Use its tasks and seed."
         raise InputError(cause, Place(str(baseline.path)))
-    planned = {trial.case.task for trial in plan.trials}
-    plan.tasks = {name: task for name, task in plan.tasks.items() if name in planned}
     return plan
+
+
+def _tasks_with_other_cases(baseline: Results, plan: Plan) -> set[str]:
+    """Those whose `vary` has changed, or that no longer have one of the baseline's cases."""
+    planned = {trial.case.id for trial in plan.trials}
+    changed = set()
+    for name in plan.tasks.keys() & baseline.rules.keys():
+        varies_otherwise = plan.tasks[name].stored["task"].get("vary") != baseline.definition(name).get("vary")
+        if varies_otherwise or not planned.issuperset(baseline.by_task[name]["case"]):
+            changed.add(name)
+    return changed

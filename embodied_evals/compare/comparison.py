@@ -18,6 +18,7 @@ from embodied_evals.compare.gate import Gate, gate
 from embodied_evals.compare.judgement import Judgement, judge_pairs
 from embodied_evals.compare.pairing import Pairs, pair, trial_counts
 from embodied_evals.compare.results import Results, load_results
+from embodied_evals.compare.unaided import UNAIDED, with_unaided_rule
 from embodied_evals.compare.verdict_table import QUALITY
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.stats.paired import sign_flip_p
@@ -99,6 +100,7 @@ def compare(
 
 
 def compare_results(baseline: Results, candidate: Results, criteria: Criteria, show_heldout: bool) -> Comparison:
+    baseline, candidate = with_unaided_rule(baseline, candidate)
     if are_different_fleets(baseline, candidate):
         judgement = judge_fleets(baseline, candidate, criteria)
         answer = fleet_gate(baseline, candidate, judgement, criteria)
@@ -125,7 +127,7 @@ def _notes(pairs: Pairs) -> list[str]:
         notes.append(f"Not paired, since only the candidate has them: {trial_counts(extra)}.")
     if len(invalid := pairs.left_out.invalid):
         notes.append(f"Not paired, being invalid in both: {trial_counts(invalid)}.")
-    if bare := [task for task in pairs.by_task if not pairs.candidate.rules[task]]:
+    if bare := [task for task in pairs.by_task if set(pairs.candidate.rules[task]) <= {UNAIDED}]:
         notes.append(
             f"There are no safety rules in {', '.join(bare)}, so plain success is compared and safety is unknown."
         )

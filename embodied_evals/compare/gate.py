@@ -16,6 +16,7 @@ from embodied_evals.compare.evidence import gaps_in_experiments, gaps_in_pairs, 
 from embodied_evals.compare.judgement import Judgement
 from embodied_evals.compare.pairing import Pairs, case_names
 from embodied_evals.compare.results import trial_keys
+from embodied_evals.recording.experiment import kept_tasks
 
 
 @dataclass
@@ -48,6 +49,7 @@ def gate(pairs: Pairs, judgement: Judgement, criteria: Criteria, show_heldout: b
     failures = hard_reasons(pairs, show_heldout)
     questions = [
         *obstacles(baseline, candidate, criteria.measure),
+        *_lowered_demands(pairs, show_heldout),
         *gaps_in_experiments(baseline, candidate),
         *gaps_in_pairs(pairs, show_heldout),
         *doubts_if_worthless(baseline, candidate, decision),
@@ -72,6 +74,17 @@ def hard_reasons(pairs: Pairs, show_heldout: bool) -> list[str]:
         found.append((f"Critical or regression cases of {task} fail", _failed_critical_cases(before, trials)))
         reasons += [f"{what}: {case_names(culprits, show_heldout)}." for what, culprits in found if len(culprits)]
     return reasons
+
+
+def _lowered_demands(pairs: Pairs, show_heldout: bool) -> Iterator[str]:
+    """This comparison holds the candidate to the demands of both sides. The next would have only the candidate's."""
+    advice = "Put that back, or run both policies without it."
+    unmarked = pairs.new[(pairs.old["critical"] == 1) & (pairs.new["critical"] != 1)]
+    for task, trials in unmarked.groupby("task", sort=False):
+        cases = case_names(trials, show_heldout)
+        yield f"Only the baseline has these cases of {task} as critical, or in a regression suite: {cases}. {advice}"
+    if dropped := sorted(kept_tasks(pairs.baseline.manifest) - kept_tasks(pairs.candidate.manifest)):
+        yield f"Only the baseline has {', '.join(dropped)} in a keep list. {advice}"
 
 
 def _newly_broken_rules(

@@ -55,8 +55,10 @@ class Pairs:
 
     @cached_property
     def is_identical(self) -> pd.Series:
-        """For each row, whether both sides have the same trajectory and the same verdict."""
+        """For each row, whether both sides have the same trajectory and the same verdict, and not by chance."""
         old, new = self.old, self.new
+        if not (self.baseline.is_repeatable and self.candidate.is_repeatable):
+            return pd.Series(False, index=new.index)
         same_trajectory = (old["state_hash"] == new["state_hash"]) & (new["state_hash"] != "")
         return same_trajectory & (old["passed"] == new["passed"])
 

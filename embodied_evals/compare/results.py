@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from embodied_evals.compare.verdict_table import KEY, QUALITY, TrialKey, read_reasons, read_verdict_table
+from embodied_evals.compare.verdict_table import HELP, KEY, QUALITY, TrialKey, read_reasons, read_verdict_table
 from embodied_evals.errors import InputError, Place
 from embodied_evals.recording.episode import End
 from embodied_evals.recording.experiment import (
@@ -50,6 +50,11 @@ class Results:
     @property
     def is_of_logs(self) -> bool:
         return self.manifest.get("engine") == LOG_ENGINE
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether its policy does the same whenever it is given the same trial."""
+        return self.manifest.get("policy", {}).get("repeatable", True)
 
     @property
     def has_journal(self) -> bool:
@@ -99,7 +104,7 @@ def load_results(source: str | Path | Experiment) -> Results:
 
 def _from_csv(path: Path, experiment: Experiment | None) -> Results:
     def is_used(column: str) -> bool:
-        plain = (*_TEXT, *_VERDICTS, *QUALITY, "repeat", "progress", "searched")
+        plain = (*_TEXT, *_VERDICTS, *QUALITY, *HELP, "repeat", "progress", "searched")
         return column in plain or column.startswith(("rule.", "margin."))
 
     try:
@@ -149,7 +154,7 @@ def _typed(raw: pd.DataFrame, rule_names: list[str]) -> pd.DataFrame:
     columns: dict[str, Any] = {"repeat": raw["repeat"]}
     for name in _TEXT:
         columns[name] = raw[name].fillna("") if name in raw else ""
-    for name in (*_VERDICTS, *QUALITY, "progress", *of_rules):
+    for name in (*_VERDICTS, *QUALITY, *HELP, "progress", *of_rules):
         columns[name] = raw[name].to_numpy(float, na_value=np.nan) if name in raw else np.nan
     table = pd.DataFrame(columns)
     for name in rule_names:

@@ -9,7 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embodied_evals.compare.decision import A_SIDE, ALPHA, Contrast, Criteria, Decision, Hypothesis, Outcomes
+from embodied_evals.compare.decision import (
+    A_SIDE,
+    ALPHA,
+    Contrast,
+    Criteria,
+    Decision,
+    Hypothesis,
+    Outcomes,
+    rules_out_a_loss,
+)
 from embodied_evals.compare.judgement import Judgement, judge, losses_in_parts, pass_rate_doubt
 from embodied_evals.stats.paired import holm
 from embodied_evals.stats.unpaired import fisher_p, newcombe_interval
@@ -43,11 +52,27 @@ def judge_unpaired(family: Sequence[Samples], criteria: Criteria) -> Judgement:
     if not criteria.sequential:
         return at_once
     in_turn = judge([_in_turn(samples) for samples in family], criteria)
-    whole = at_once.contrasts[0]
-    if in_turn.is_enough and whole.trials != whole.baseline_trials and not at_once.is_enough:
-        doubt = f"The first {in_turn.contrasts[0].cases} of each side pass, and all together do not. Add more cases."
-        return replace(in_turn, doubts=[doubt])
-    return in_turn
+    # The test in turn stops with the shorter side. The table, and the gate, take in every trial.
+    contrasts = [
+        replace(row, p_worse=None, is_worse=tested.is_worse)
+        for row, tested in zip(at_once.contrasts, in_turn.contrasts, strict=True)
+    ]
+    doubts = in_turn.doubts
+    if in_turn.is_enough and contrasts[0].trials != contrasts[0].baseline_trials:
+        wholes = [_in_blocks(samples) for samples in family[: len(criteria.measures)]]
+        still_holds = all(rules_out_a_loss(whole, criteria.margin, sequential=True) for whole in wholes)
+        if not (still_holds and at_once.is_enough):
+            shared = in_turn.contrasts[0].cases
+            doubts = [f"The first {shared} of each side pass, and all together do not. Add more cases."]
+    return Judgement(contrasts, in_turn.decision, doubts)
+
+
+def _in_blocks(samples: Samples) -> Outcomes:
+    """Each case of the shorter side, paired with the mean of a block of the longer side's."""
+    old, new = samples.baseline.by_case(np.nan), samples.candidate.by_case(np.nan)
+    shared = min(len(old), len(new))
+    old, new = (np.array([block.mean() for block in np.array_split(side, shared)]) for side in (old, new))
+    return Outcomes(old, new, np.arange(shared))
 
 
 def _in_turn(samples: Samples) -> Hypothesis:

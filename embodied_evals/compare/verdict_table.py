@@ -21,6 +21,7 @@ from embodied_evals.recording.verdict import Verdict
 
 KEY = ["task", "case", "repeat"]
 QUALITY = ("time_to_goal", "path_length", "jerk", "effort")
+HELP = ("stops", "takeovers")
 
 TrialKey = tuple[str, str, int]
 
@@ -32,7 +33,7 @@ _VERDICT_FIELDS = {
     **dict.fromkeys(("end", "invalid", "start_hash", "state_hash"), _TEXT),
     **dict.fromkeys(("success", "safe", "safe_success"), _TRUTH),
     "progress": _NUMBER,
-    "measures": pyarrow.struct(dict.fromkeys((*QUALITY, "weight"), _NUMBER)),
+    "measures": pyarrow.struct(dict.fromkeys((*QUALITY, *HELP, "weight"), _NUMBER)),
 }
 _OUTCOME = pyarrow.struct({"passed": _TRUTH, "margin": _NUMBER})
 
@@ -48,7 +49,7 @@ def read_verdict_table(experiment: Experiment) -> pd.DataFrame:
         # A file is empty, ends in half a line, or is damaged. The experiment reads what counts, or names the fault.
         return pd.DataFrame(experiment.rows())
 
-    columns = {f"measures.{name}": name for name in (*QUALITY, "weight")}
+    columns = {f"measures.{name}": name for name in (*QUALITY, *HELP, "weight")}
     columns |= {f"rules.{rule}.passed": f"rule.{rule}" for rule in rules}
     columns |= {f"rules.{rule}.margin": f"margin.{rule}" for rule in rules}
     latest = verdicts.drop_duplicates(KEY, keep="last").rename(columns=columns)
