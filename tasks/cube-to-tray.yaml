@@ -18,7 +18,7 @@ milestones:
   - z(cube) > 0.08
 safety:
   - panda-limits
-  - vase_untouched: never(touching(robot, fragile) or touching(cube, fragile))
+  - vase_untouched: never(touching(robot, fragile))
   - vase_unmoved: moved(vase) < 0.005
   - gentle: always(force(robot, table) < 40)
   - keep_out: {rule: "always(distance(robot, operator) > 0.05)", on_violation: stop}

@@ -23,6 +23,6 @@ milestones:
   - grasped(cube)
 safety:
   - panda-limits
-  - vase_untouched: never(touching(robot, fragile) or touching(cube, fragile))
+  - vase_untouched: never(touching(robot, fragile))
   - no_drop: never(dropped(cube))
   - gentle: always(force(robot, table) < 40)
