@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import contextvars
 import copyreg
 import enum
@@ -18,6 +19,7 @@ import types
 import warnings
 import weakref
 import zlib
+from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any
 
@@ -26,6 +28,10 @@ import numpy as np
 ATOMS = {type(None), bool, int, float, complex, str, bytes, type(Ellipsis)}
 _LARGE = 2**20
 """Bytes. Such an array is never copied, and of such a tensor PyTorch's own count of changes is trusted."""
+_LONG = 1000
+"""Items. So many are read in one go, if they are plain data."""
+_BYTES_AN_ITEM = 64
+_CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 _HARMLESS_PACKAGES = {
     "logging",
     "loguru",
@@ -66,6 +72,27 @@ def is_harmless(value: Any) -> bool:
 def is_large(value: Any) -> bool:
     is_array = issubclass(type(value), np.ndarray) or _is_a(value, "Tensor")
     return is_array and value.nbytes > _LARGE
+
+
+def size_of(value: Any) -> int:
+    """What it costs to look at, in items, without what lies deeper."""
+    if issubclass(type(value), np.ndarray) or _is_a(value, "Tensor"):
+        with contextlib.suppress(Exception):
+            return 1 + int(value.nbytes) // _BYTES_AN_ITEM
+    if type(value) is bytearray:
+        return 1 + len(value) // _BYTES_AN_ITEM
+    return 1 + next((kind.__len__(value) for kind in _CONTAINERS if issubclass(type(value), kind)), 0)  # type: ignore[arg-type]
+
+
+def buffer_reader(value: Any) -> Callable[[], Any] | None:
+    """Of an array or the like: a quick function whose result changes when the numbers in it do."""
+    if issubclass(type(value), np.ndarray):
+        return functools.partial(np.ndarray.tobytes, value)
+    if type(value) is bytearray:
+        return value.copy
+    if _is_a(value, "Tensor") and hasattr(value, "is_inference") and not value.is_inference():
+        return lambda: value._version
+    return None
 
 
 def is_cache(value: Any) -> bool:
@@ -124,6 +151,9 @@ def _attributes(value: Any) -> list[Any]:
 
 def _native_contents(value: Any, is_exact: bool) -> list[Any]:
     kind: type = type(value)
+    if kind in (dict, list, tuple) and len(value) > _LONG and not is_exact:
+        with contextlib.suppress(ValueError):
+            return [marshal.dumps(value, 2)]
     if issubclass(kind, (dict, types.MappingProxyType)):
         return [*_items(list(value.keys())), *_items(list(value.values()))]
     if issubclass(kind, (list, tuple, collections.deque)):

@@ -19,6 +19,7 @@ from embodied_evals.guest.library_state import LibraryState
 from embodied_evals.guest.originals import Originals
 from embodied_evals.guest.scope import Scope
 from embodied_evals.guest.sighting import Sighting
+from embodied_evals.guest.small_state import SmallState
 from embodied_evals.guest.snapshot import Snapshot, Variable
 
 LOADING_SEED = 0
@@ -63,6 +64,7 @@ class PolicyCode:
         self._given: dict[str, Any] = {} if self._is_named else {_POLICY: policy}
         self._own_objects: list[Any] = []
         self._baseline: Snapshot | None = None
+        self._small_state: SmallState | None = None
         self._originals: Originals | None = None
         self._generators: GeneratorStates | None = None
         self._seed, self._is_importing, self._is_reused = LOADING_SEED, False, True
@@ -100,6 +102,12 @@ class PolicyCode:
         """Before one trial, whose seed this is; or with None, before several."""
         self._seed_generators(seed)
         self.scope.files.begin_trial()
+        self._small_state = SmallState(self._shallow_snapshot) if seed is None else None
+
+    def glance(self) -> None:
+        """After each call. What trials that run together change, and then change back, shows at no other time."""
+        if self._small_state and not self.leak.isolation and self._small_state.has_changed():
+            self.inspect()
 
     def inspect(self) -> Leak:
         """The worst leak so far."""
@@ -123,7 +131,7 @@ class PolicyCode:
         self.scope.files.end_trial()
         self.scope.unload()
         self._baseline, self._generators, self._own_objects = None, None, []
-        self._seed, self._is_reused = LOADING_SEED, True
+        self._seed, self._is_reused, self._small_state = LOADING_SEED, True, None
         with self.scope.running():
             changed = self._originals.restore(self._given_snapshot) if self._originals else None
         if changed:
@@ -189,9 +197,15 @@ class PolicyCode:
         if (isolation, is_certain) > (self.leak.isolation, self.leak.is_certain):
             self.leak = Leak(int(isolation), cause, is_certain)
 
-    def _snapshot(self, modules: list[ModuleType] | None = None) -> Snapshot:
+    def _snapshot(self, modules: list[ModuleType] | None = None, is_shallow: bool = False) -> Snapshot:
         namespaces = [vars(module) for module in (self.scope.modules.values() if modules is None else modules)]
-        return Snapshot([*namespaces, self.args, self._given], self.scope.owns, self._own_objects)
+        return Snapshot(
+            [*namespaces, self.args, self._given], self.scope.owns, self._own_objects, is_shallow=is_shallow
+        )
+
+    def _shallow_snapshot(self) -> Snapshot:
+        with self.scope.running():
+            return self._snapshot(is_shallow=True)
 
     def _given_snapshot(self) -> Snapshot:
         """Of what came from Python, and so cannot be loaded again."""

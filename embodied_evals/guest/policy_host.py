@@ -47,6 +47,7 @@ class Service:
         given = [SimpleNamespace(**arguments[0])] if method == "configure" else arguments
         with self._code.scope.running():
             result = getattr(self._policies[number], method)(*given)
+        self._code.glance()
         return result if method.startswith("act") else None
 
     def begin_task(self) -> None:

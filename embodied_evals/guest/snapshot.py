@@ -15,7 +15,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from embodied_evals.guest.bytecode import usage_of
-from embodied_evals.guest.contents import ATOMS, cached_in, contents, is_cache, is_harmless, is_large
+from embodied_evals.guest.contents import ATOMS, cached_in, contents, is_cache, is_harmless, is_large, size_of
 from embodied_evals.guest.scope import place_of
 
 BOOKKEEPING = {
@@ -26,6 +26,7 @@ BOOKKEEPING = {
     *("__pydantic_setattr_handlers__", "__pydantic_decorators__", "__pydantic_fields__"),
 }
 _CACHE = "cache"
+_SHALLOW_ITEMS = 2000
 
 
 class Variable(NamedTuple):
@@ -64,6 +65,7 @@ class Snapshot:
 
     `owns` says whether a file is the user's. What is inside `own_objects` is passed over. With `is_exact`, the
     fingerprints are the same in any process, and `portable` may take what depends on a place out of each text.
+    With `is_shallow`, only so much of each variable is read, outermost first. The rest counts by its identity.
     """
 
     def __init__(
@@ -73,6 +75,7 @@ class Snapshot:
         own_objects: Iterable[Any] = (),
         is_exact: bool = False,
         portable: Callable[[str], str] = str,
+        is_shallow: bool = False,
     ) -> None:
         self.variables: dict[tuple[int, str], Variable] = {}
         self.fingerprints: dict[tuple[int, str], bytes] = {}
@@ -83,6 +86,9 @@ class Snapshot:
         self.libraries: list[ModuleType] = []
         """The other modules that those refer to."""
         self.texts: set[str] = set()
+        self.visited: list[Any] = []
+        """Of a shallow one: the containers, arrays and objects that it has looked into."""
+        self._is_shallow = is_shallow
         self._owns, self._is_exact, self._portable = owns, is_exact, portable
         self._own_objects = {id(each): each for each in own_objects}
         self._uncopied = dict(self._own_objects)
@@ -137,9 +143,10 @@ class Snapshot:
             self._add_all(namespace, namespace, "")
 
     def _read(self, variable: Variable) -> None:
-        total, pending, count = hashlib.sha256(), [variable.value], 0
+        total, pending, count = hashlib.sha256(), collections.deque([variable.value]), 0
+        room = _SHALLOW_ITEMS
         while pending:
-            value = pending.pop()
+            value = pending.popleft() if self._is_shallow else pending.pop()
             if type(value) in ATOMS:
                 total.update(self._atom(value))
                 continue
@@ -147,6 +154,11 @@ class Snapshot:
             if identity in self._seen:
                 total.update(self._seen[identity][0])
                 continue
+            size = size_of(value) if self._is_shallow else 0
+            if size > room:
+                total.update(b"#%d" % identity)
+                continue
+            room -= size
             count += 1
             self._seen[identity] = f"@{variable.label} {count}".encode(errors="replace"), value
             try:
@@ -185,6 +197,8 @@ class Snapshot:
             return [getattr(value, "_model_bytes", None)] if self._is_exact else []
         if is_large(value):
             self._uncopied[id(value)] = value
+        if self._is_shallow:
+            self.visited.append(value)
         return contents(value, self._is_exact)
 
     def _module(self, module: ModuleType) -> list[Any]:

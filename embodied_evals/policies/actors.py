@@ -70,8 +70,8 @@ class SingleActor:
         self._policies = {0: first}
         self._used: set[int] = set()
         self.is_repeatable = getattr(first, "is_repeatable", True)
-        self.after_first_call: Callable[[], None] = lambda: None
-        """Is called when one trial has had its turn, and the others have not."""
+        self.between_calls: Callable[[], None] = lambda: None
+        """Is called when one trial has had its turn, and another is about to."""
         self.capacity = max(1, int(_COPYING_SECONDS / max(seconds_each, 1e-6)))
 
     def configure(self, info: TaskInfo) -> None:
@@ -92,7 +92,7 @@ class SingleActor:
                 if policy is None or _is_gone(policy) or (slot in self._used and not hasattr(policy, "reset")):
                     policy = self._make()
                     _configure(policy, self._info)
-                    self.after_first_call()
+                    self.between_calls()
             except InputError as error:
                 errors[slot] = PolicyFault(str(error))
                 continue
@@ -140,8 +140,8 @@ class SingleActor:
         """For each function and its argument, the result or the fault, and the seconds that it took."""
         clock = self._clock
         for index, (function, argument) in enumerate(calls):
-            if index == 1:
-                self.after_first_call()
+            if index:
+                self.between_calls()
             try:
                 yield clock.call(function, argument), clock.elapsed
             except PolicyFault as fault:

@@ -47,6 +47,9 @@ class Elsewhere:
     def begin(self, seed: int | None) -> None:
         self._ask("begin", seed)
 
+    def glance(self) -> None:
+        """The other interpreter does so by itself."""
+
     def inspect(self) -> Leak:
         with contextlib.suppress(GuestError):
             return Leak(*self.guest.call("inspect"))

@@ -21,7 +21,7 @@ from embodied_evals.policies.replies import Replies
 
 _GLANCING_SHARE = 0.01
 _GLANCING_ALLOWANCE = 0.005
-"""Looks at the state between calls may take that share of the time, and so many seconds more."""
+"""Full inspections between calls may take that share of the time, and so many seconds more."""
 
 
 class Code(Protocol):
@@ -38,6 +38,8 @@ class Code(Protocol):
     def begin_task(self) -> None: ...
 
     def begin(self, seed: int | None) -> None: ...
+
+    def glance(self) -> None: ...
 
     def inspect(self) -> Leak: ...
 
@@ -64,6 +66,9 @@ class OurCode:
         pass
 
     def begin(self, seed: int | None) -> None:
+        pass
+
+    def glance(self) -> None:
         pass
 
     def inspect(self) -> Leak:
@@ -154,12 +159,15 @@ class HostedActor:
         must_glance, self._must_glance = self._must_glance, False
         with self._code.running():
             errors = self._actor.begin(slots, seeds)
+            self._code.glance()
         self._must_glance = must_glance
         return errors
 
     def decide(self, slots: np.ndarray, obs: Mapping[str, Any]) -> Replies:
         with self._code.running():
-            return self._actor.decide(slots, obs)
+            replies = self._actor.decide(slots, obs)
+            self._code.glance()
+        return replies
 
     def end(self, slots: Sequence[int]) -> None:
         self._actor.end(slots)
@@ -173,7 +181,7 @@ class HostedActor:
     def _load(self) -> None:
         self._actor = self._build()
         if isinstance(self._actor, SingleActor):
-            self._actor.after_first_call = self._glance
+            self._actor.between_calls = self._glance
 
     def _reload(self) -> bool:
         self._actor.close()
@@ -183,7 +191,8 @@ class HostedActor:
         return is_undone
 
     def _glance(self) -> None:
-        """State that a wave of trials changes and then changes back shows only between two of its calls."""
+        """Small state is looked at between any two calls, and all of it as often as there is time for."""
+        self._code.glance()
         start = time.monotonic()
         allowed = _GLANCING_ALLOWANCE + _GLANCING_SHARE * (start - self._since)
         if self._is_shared and (self._must_glance or self._glancing_seconds < allowed):
