@@ -54,6 +54,12 @@ def usage_of(code: CodeType) -> Usage:
     return Usage(tuple(global_names), frozenset(added_to - otherwise_used), bool(names & _BY_ANY_NAME), tuple(imports))
 
 
+def names_of(code: CodeType) -> Iterator[str]:
+    """Its globals and attributes, with those of the functions and classes inside it."""
+    for block in _blocks(code):
+        yield from block.co_names
+
+
 def _blocks(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:

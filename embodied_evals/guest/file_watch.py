@@ -186,7 +186,8 @@ class FileWatch:
         inputs = [each for each in news if each.kind == Kind.FILE and Path(each.path) in self._stamps]
         lookups = [each for each in news if each.kind in (Kind.TEST, Kind.LISTING)]
         outputs = [each._replace(stamp=presence_of(Path(each.path))) for each in news if each.kind == Kind.OUTPUT]
-        return [*inputs, *lookups, *outputs, *self.variables.news(self.mentions.texts), *self.trials.news()]
+        variables = self.variables.news(self.mentions.texts, self.mentions.words)
+        return [*inputs, *lookups, *outputs, *variables, *self.trials.news()]
 
     def _answer(self, path: Path, kind: Kind, answer: str) -> None:
         if self._answers.get((path, kind)) != answer:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType
 
+from embodied_evals.guest.bytecode import names_of
 from embodied_evals.guest.ownership import absolute, expanded, is_users, is_within
 
 NATIVE_FORMATS = (
@@ -21,6 +22,8 @@ _SETTINGS_FORMATS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".txt", 
 _LARGEST_SETTINGS = 2**18
 _PATH_LIKE = re.compile(r"[^\s\0][^\n\0]{0,250}")
 _PATH_IN_SETTINGS = re.compile(r"""[^\s\0"'=:,<>\[\]{}]*[./][^\s\0"'=:,<>\[\]{}]+""")
+_WORD = re.compile(r"\w+")
+_WORD_IN_TEXT = re.compile(r"^\w+$|\b[A-Z][A-Z\d_]+\b|(?<=[$:{])\w+")
 _LAST_PLACEHOLDER = re.compile(r".*(\}|%\d*[sd]|\*)")
 _DEEPEST = 3
 _ROOTS = ("", ".", "..", "~")
@@ -31,20 +34,25 @@ class Mentions:
 
     def __init__(self) -> None:
         self.texts: set[str] = set()
+        self.words: set[str] = set()
+        """Those that may name an environment variable, in lower case."""
         self.sources: set[Path] = set()
 
     def add_code(self, code: CodeType) -> None:
         constants = list(constants_of(code))
         self.add_texts(constants)
-        self.add_texts(os.environ[name] for name in constants if name.isascii() and name in os.environ)
+        self._add_words(names_of(code))
+        self._add_words(word for text in constants for word in _WORD_IN_TEXT.findall(text))
+        # The shell keeps the running program in `_`.
+        variables = (name for name in constants if name.isascii() and name != "_")
+        self.add_texts(os.environ[name] for name in variables if name in os.environ)
         if Path(code.co_filename).is_file():
             self.sources.add(absolute(code.co_filename))
 
     def add_settings(self, file: Path) -> None:
-        """The paths in a small text file."""
-        with contextlib.suppress(OSError):
-            if file.suffix in _SETTINGS_FORMATS and file.stat().st_size <= _LARGEST_SETTINGS:
-                self.add_texts(_PATH_IN_SETTINGS.findall(file.read_text(errors="replace")))
+        text = settings_in(file)
+        self.add_texts(_PATH_IN_SETTINGS.findall(text))
+        self._add_words(_WORD.findall(text))
 
     def add_texts(self, texts: Iterable[str]) -> None:
         self.texts.update(text for text in texts if _PATH_LIKE.fullmatch(text) and text.strip("./~"))
@@ -77,10 +85,25 @@ class Mentions:
             visited |= level
         return {path: text for path, text in found.items() if _may_be_an_input(path)}
 
+    def _add_words(self, words: Iterable[str]) -> None:
+        self.words.update(word.lower().strip("_") for word in words)
+
     def _endings(self) -> tuple[str, ...]:
         """What is left of a name such as f"{robot}_v2.onnx"."""
         endings = (_LAST_PLACEHOLDER.sub("", text) for text in self.texts if text.endswith(NATIVE_FORMATS))
         return tuple(ending for ending in endings if ending.startswith((".", "_", "-")) and "/" not in ending)
+
+
+def is_dotenv(file: Path) -> bool:
+    return "env" in file.name.split(".")[1:] and file.suffix != ".py"
+
+
+def settings_in(file: Path) -> str:
+    """The text of a small file of settings. That of any other file is empty."""
+    with contextlib.suppress(OSError):
+        if (file.suffix in _SETTINGS_FORMATS or is_dotenv(file)) and file.stat().st_size <= _LARGEST_SETTINGS:
+            return file.read_text(errors="replace")
+    return ""
 
 
 def constants_of(code: CodeType) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Set
 
 from embodied_evals.guest.sighting import Kind, Sighting
 
@@ -53,12 +53,22 @@ class Variables:
         if is_state:
             self.written.add(name)
 
-    def news(self, texts: Iterable[str]) -> list[Sighting]:
-        """`texts` are those in the code."""
+    def news(self, texts: Set[str], words: Set[str]) -> list[Sighting]:
+        """Given the texts and the words of `Mentions`."""
         names, self._passed_over = self._passed_over - self._read, set()
         if names:
             prefixes = tuple(text for text in texts if len(text) >= _SHORTEST_PREFIX and text.isupper())
-            for name in sorted(name for name in names if name.startswith(prefixes)):
-                self.read(name)
+            for name in sorted(names):
+                if name.startswith(prefixes) or _is_made_of(name.lower().strip("_"), words):
+                    self.read(name)
         news, self._news = self._news, []
         return news
+
+
+def _is_made_of(name: str, words: Set[str]) -> bool:
+    """Whether it is one of the words, or several in a row, as with a prefix or a nested setting."""
+    starts = [0]
+    for gap in re.finditer("_+", name):
+        if any(name[start : gap.start()] in words for start in starts):
+            starts.append(gap.end())
+    return any(name[start:] in words for start in starts)
