@@ -11,7 +11,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
 
-from embodied_evals.guest.mentions import Mentions
+from embodied_evals.guest.mentions import NATIVE_FORMATS, Mentions
 from embodied_evals.guest.onnx_files import external_files
 from embodied_evals.guest.ownership import absolute, is_within
 from embodied_evals.guest.path_uses import PathUses
@@ -67,6 +67,8 @@ class FileWatch:
         self._answers: dict[tuple[Path, Kind], str] = {}
         """The last to each test and listing."""
         self._missed_in_loading: set[Path] = set()
+        self._wanted: set[Path] = set()
+        """What was missing as the code loaded, and no trial has written."""
         self._handles: dict[Path, _Handle] = {}
         self._news: list[Sighting] = []
         self._texts_followed = 0
@@ -90,6 +92,8 @@ class FileWatch:
         if not stamp_of(file):
             return
         self.trials.read(file)
+        if file in self._wanted:
+            self._fetched(file)
         if file in self._written and file not in self._opened:
             return
         self._opened.add(file)
@@ -111,6 +115,12 @@ class FileWatch:
             self._answer(path, Kind.TEST, presence)
         if not presence and not self.trials.is_in_trial:
             self._missed_in_loading.add(path)
+            self.looked_for(path)
+
+    def looked_for(self, path: Path) -> None:
+        """By the code or a library, which may go on to download it."""
+        if not self.trials.is_in_trial and not presence_of(path):
+            self._wanted.add(path)
 
     def measured(self, path: Path) -> None:
         """A file's size or date can carry state, as its content can."""
@@ -139,6 +149,8 @@ class FileWatch:
 
     def add_output(self, path: Path) -> None:
         """A file that has been read stays an input."""
+        if self.trials.is_in_trial:
+            self._wanted.discard(path)
         if path not in self._written and path not in self._opened:
             with self._lock:
                 self._stamps.pop(path, None)
@@ -183,17 +195,29 @@ class FileWatch:
                 self._sight(path)
             self._look_for_twins()
             news, self._news = self._news, []
+        fetched = [each for each in news if each.kind == Kind.FETCHED]
         inputs = [each for each in news if each.kind == Kind.FILE and Path(each.path) in self._stamps]
         lookups = [each for each in news if each.kind in (Kind.TEST, Kind.LISTING)]
         outputs = [each._replace(stamp=presence_of(Path(each.path))) for each in news if each.kind == Kind.OUTPUT]
         variables = self.variables.news(self.mentions.texts, self.mentions.words)
-        return [*inputs, *lookups, *outputs, *variables, *self.trials.news()]
+        return [*fetched, *inputs, *lookups, *outputs, *variables, *self.trials.news()]
 
     def _answer(self, path: Path, kind: Kind, answer: str) -> None:
         if self._answers.get((path, kind)) != answer:
             with self._lock:
                 self._answers[path, kind] = answer
                 self._news.append(Sighting(str(path), answer, kind))
+
+    def _fetched(self, file: Path) -> None:
+        """It counts as it will in the next run, which finds it there."""
+        for paths in (self._wanted, self._missed_in_loading, self._written):
+            paths.discard(file)
+        with self._lock:
+            self._news = [each for each in self._news if each.path != str(file)]
+            self._news.append(Sighting(str(file), "", Kind.FETCHED))
+            self._stamps.pop(file, None)
+            self._answers.pop((file, Kind.TEST), None)
+        self._answer(file, Kind.TEST, presence_of(file))
 
     def _disown(self, path: Path) -> None:
         """It is an output, whatever it seemed to be."""
@@ -242,6 +266,9 @@ class FileWatch:
         self._texts_followed = len(mentions.texts)
         folders = {path.parent for path in (*mentions.sources, *self._opened)} | {self._home or self._workdir}
         found, in_workdir = mentions.files(folders - {self._workdir}), mentions.files([self._workdir])
+        for path in self._wanted & {*found, *in_workdir}:
+            if path.suffix in NATIVE_FORMATS and path not in self._handles:
+                self._fetched(path)
         if {*found, *in_workdir} <= self._opened | self._written:
             return
         uses = PathUses(sorted(mentions.sources))

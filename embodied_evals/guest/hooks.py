@@ -227,7 +227,11 @@ def _on_removal(scope: Watched, file: Any, dir_fd: int | None = None) -> None:
 
 def _on_status(scope: Watched, file: Any, is_only_a_test: bool = False) -> None:
     call, path = _call(scope), _path_of(file)
-    if not call.is_direct or call.is_resolving or not path or not scope.owns(path) or call.is_a_guard:
+    if call.is_resolving or not path or not scope.owns(path) or call.is_a_guard:
+        return
+    if not call.is_direct:
+        if call.is_only_a_test:
+            scope.files.looked_for(absolute(path))
         return
     scope.files.tested(absolute(path))
     if not is_only_a_test and not call.is_only_a_test:

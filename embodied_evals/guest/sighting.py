@@ -18,6 +18,8 @@ class Kind(str, enum.Enum):
     """Its content counts."""
     OUTPUT = "output"
     """The code wrote it without having read it."""
+    FETCHED = "fetched"
+    """It was missing as the code loaded, and has since been made and read. So it is no output."""
     TEST = "exists"
     """The code asked whether it is there."""
     LISTING = "list"

@@ -168,6 +168,9 @@ class Ledger:
         kind, key = sighting.kind, lookups.key_of(sighting.kind, name)
         if kind == Kind.OUTPUT:
             self._add_output(name, exists=bool(sighting.stamp))
+        elif kind == Kind.FETCHED:
+            self.outputs.discard(name)
+            self._contents.pop(lookups.key_of(Kind.TEST, name), None)
         elif kind == Kind.LISTING:
             self._listings.setdefault(name, lookups.Listing(name, self._contents.get(key))).add(sighting)
         elif kind == Kind.VARIABLE and not lookups.is_secret(name):
