@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sysconfig
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from embodied_evals.errors import InputError, Place
 from embodied_evals.guest.scope import Scope
 from embodied_evals.guest.sighting import Kind, Sighting
+from embodied_evals.guest.snapshot import Snapshot
 from embodied_evals.spec.ledger import as_it_stands, digest_code, digest_of
 from embodied_evals.spec.library import existing_file
 from embodied_evals.spec.sources import follow_code
@@ -28,13 +31,24 @@ class Plugin:
         is_file = where.endswith(".py")
         self.where = str(existing_file(kind, where).resolve()) if is_file else where
         self.scope = Scope(self.where)
+        self._baseline: Snapshot | None = None
         self.terms = self._import(kind, Place(where))
+        self.scope.importing = self._importing
         # What a term imports or opens only when it is called counts from the start.
         packages = follow_code(self.scope.files, self.where)
         self._sightings: list[Sighting] = []
         folder = Path(self.where).parent if is_file else Path.cwd()
         self.code = digest_code(self.sightings(), self.where, folder, packages)
         self._first_count = len(self._sightings)
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        """Each call of a term finds the plugin as it was loaded, so that no trial's grading changes another's."""
+        with self.scope.running():
+            if self._has_changed():
+                self._reload()
+            function: Callable[..., Any] | None = self.terms[name].function
+            assert function
+            return function(*arguments)
 
     def sightings(self) -> list[Sighting]:
         """All so far."""
@@ -62,10 +76,35 @@ class Plugin:
     def _import(self, kind: str, place: Place) -> dict[str, Term]:
         before = dict(USER_TERMS)
         try:
-            self.scope.load()
+            with self.scope.running():
+                self.scope.load()
+                self._baseline = self._snapshot()
         except (Exception, SystemExit) as error:
             raise InputError(f"importing the {kind} failed: {describe(error)}", place) from None
         return {name: term for name, term in USER_TERMS.items() if term is not before.get(name)}
+
+    def _reload(self) -> None:
+        defined, self._baseline = dict(USER_TERMS), None
+        self.scope.unload()
+        try:
+            self.terms = self._import("plugin", Place(self.where))
+        finally:
+            USER_TERMS.clear()
+            USER_TERMS.update(defined)
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot([vars(module) for module in self.scope.modules.values()], self.scope.owns)
+
+    def _has_changed(self) -> bool:
+        return self._baseline is None or bool(self._snapshot().changes_since(self._baseline))
+
+    @contextlib.contextmanager
+    def _importing(self, module: ModuleType) -> Iterator[None]:
+        """A module that a term imports as it runs is watched from then on."""
+        was_as_loaded, self._baseline = not self._has_changed(), None
+        yield
+        if was_as_loaded:
+            self._baseline = self._snapshot()
 
 
 @dataclass(frozen=True)
@@ -76,10 +115,7 @@ class PluginFunction:
     name: str
 
     def __call__(self, *arguments: Any) -> Any:
-        function: Callable[..., Any] | None = self.plugin.terms[self.name].function
-        assert function
-        with self.plugin.scope.running():
-            return function(*arguments)
+        return self.plugin.call(self.name, *arguments)
 
 
 def import_code(reference: str | Path, kind: str) -> None:
