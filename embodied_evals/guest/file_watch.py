@@ -11,6 +11,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
 
+from embodied_evals.guest.imports import modules_of_script
 from embodied_evals.guest.mentions import NATIVE_FORMATS, Mentions
 from embodied_evals.guest.onnx_files import external_files
 from embodied_evals.guest.ownership import absolute, is_within
@@ -79,13 +80,23 @@ class FileWatch:
         """The name of a compiled library among the files, if there is one."""
         return next((path.name for path in list(self._stamps) if _LIBRARY_SUFFIXES & set(path.suffixes)), "")
 
+    def has_written(self, path: Path) -> bool:
+        return path in self._written
+
     def name(self, arguments: Any) -> None:
         """Take in the files that arguments name."""
         for text in texts_in(arguments):
             for path in files_named(text):
-                self._sight(path)
+                self.may_run(path)
                 if not text.startswith(("/", "~")):
                     self._relative.add(path)
+
+    def may_run(self, file: Path) -> None:
+        """Another process may use the file unseen. If it is a script, what it imports counts too."""
+        self._sight(file)
+        for module in modules_of_script(file) if file.suffix == ".py" else ():
+            if module not in self._stamps and module not in self._written:
+                self._sight(module)
 
     def read(self, path: str | Path) -> None:
         file = absolute(path)
@@ -281,7 +292,7 @@ class FileWatch:
         unseen = {path for path in found.keys() - self._written if not uses.is_output(path)}
         for path in sorted(unseen - self._opened):
             if found[path]:
-                self._sight(path)
+                self.may_run(path)
         # Of a folder of checkpoints, one is enough to show that the others are not in use.
         known = {(path.parent, path.suffix) for path in self._stamps}
         for path in sorted(unseen):

@@ -17,8 +17,10 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
+from embodied_evals.guest.bytecode import Import
 from embodied_evals.guest.calls import Call, Calls
 from embodied_evals.guest.file_watch import FileWatch
+from embodied_evals.guest.imports import files_of
 from embodied_evals.guest.ownership import absolute
 
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -271,6 +273,19 @@ def _on_exec(scope: Watched, code: Any) -> None:
         scope.files.ran(code)
 
 
+def _on_child(scope: Watched, program: Any, arguments: Any, folder: Any, environment: Any) -> None:
+    """The user's scripts and modules that its command line names."""
+    words = [word for each in arguments for word in _path_of(each).split()] if isinstance(arguments, list) else []
+    workdir = absolute(_path_of(folder))
+    scripts = [absolute(workdir / word) for word in words if word.endswith(".py")]
+    for flag, module in zip(words, words[1:]):
+        if flag == "-m":
+            scripts += files_of(Import(module, ("__main__",)), None, [str(workdir), *sys.path])
+    for script in scripts:
+        if scope.owns(script) and script.is_file() and not scope.files.has_written(script):
+            scope.files.may_run(script)
+
+
 def _on_library(scope: Watched, file: Any) -> None:
     path = _path_of(file)
     if os.sep in path and scope.owns(path):
@@ -306,6 +321,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "environ.__setitem__": _on_new_value,
     "environ.__delitem__": _on_new_value,
     "exec": _on_exec,
+    "subprocess.Popen": _on_child,
     "import": _on_import,
     "ctypes.dlopen": _on_library,
 }

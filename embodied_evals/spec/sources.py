@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.machinery
 import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
-from embodied_evals.guest.bytecode import Import, usage_of
+from embodied_evals.guest.bytecode import Import
 from embodied_evals.guest.file_watch import FileWatch
+from embodied_evals.guest.imports import files_of, imported_by
 from embodied_evals.guest.mentions import constants_of
-from embodied_evals.guest.ownership import absolute, is_users
+from embodied_evals.guest.ownership import is_users
 from embodied_evals.guest.packages import packages_of, site_of
 from embodied_evals.guest.scope import place_of
 from embodied_evals.guest.snapshot import Snapshot
@@ -34,7 +34,7 @@ def follow_code(watch: FileWatch, where: str) -> dict[str, str]:
         file = Path(where).expanduser().resolve()
         return packages_of(_follow(watch, [file], [str(file.parent), *sys.path]))
     path = [str(Path.cwd()), *sys.path]
-    return packages_of(_follow(watch, _files_of(Import(where), None, path), path))
+    return packages_of(_follow(watch, files_of(Import(where), None, path), path))
 
 
 def packages_behind(function: Callable[..., Any]) -> dict[str, str]:
@@ -55,7 +55,7 @@ def follow_object(watch: FileWatch, value: Any) -> str:
             watch.read(place_of(module))
         if isinstance(each, FunctionType):
             watch.mentions.add_code(each.__code__)
-            _follow(watch, _imported_by(each.__code__, sys.path), sys.path)
+            _follow(watch, imported_by(each.__code__, sys.path), sys.path)
     return snapshot.digest
 
 
@@ -87,34 +87,7 @@ def _follow(watch: FileWatch, files: Iterable[Path], path: Sequence[str]) -> set
                 source = file.read_bytes()
                 code = compile(source, file, "exec", dont_inherit=True)
                 watch.mentions.add_code(code)
-                pending += _imported_by(code, path)
+                pending += imported_by(code, path)
                 for name in os.environ.keys() & set(constants_of(code)) if _READS_VARIABLES.search(source) else ():
                     watch.variables.read(name)
     return done
-
-
-def _imported_by(code: CodeType, path: Sequence[str]) -> Iterator[Path]:
-    for each in usage_of(code).imports:
-        yield from _files_of(each, absolute(code.co_filename), path)
-
-
-def _files_of(imported: Import, importer: Path | None, path: Sequence[str]) -> Iterator[Path]:
-    """Those of each package on the way, of the module, and of the names that are modules in it."""
-    if imported.level and importer:
-        path = [str(folder) for folder in importer.parents[imported.level - 1 : imported.level]]
-    parts = imported.module.split(".") if imported.module else []
-    for part in parts:
-        files, path = _find(part, path)
-        yield from files
-    for name in imported.names:
-        yield from _find(name, path)[0]
-
-
-def _find(name: str, path: Sequence[str]) -> tuple[list[Path], list[str]]:
-    """The module's file if it is the user's or installed, and the folders of its own modules."""
-    spec = importlib.machinery.PathFinder.find_spec(name, list(path))
-    if spec is None or (spec.origin and not is_users(spec.origin) and not site_of(Path(spec.origin))):
-        return [], []
-    if spec.origin is None:
-        return [], [str(Path(folder, name)) for folder in path if Path(folder, name).is_dir()]
-    return [absolute(spec.origin)], list(spec.submodule_search_locations or ())
