@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from embodied_evals.guest.isolation import Isolation, Leak
 from embodied_evals.guest.link import Guest, GuestError
+from embodied_evals.guest.mentions import settings_in
 from embodied_evals.guest.sighting import WRITES, Kind, Sighting
 from embodied_evals.policies.hosting import HostedActor
 from embodied_evals.rollout.provenance import FilesMet, Part
 from embodied_evals.rollout.wave import BaseRig
 from embodied_evals.spec.environment import sightings_in
+from embodied_evals.spec.redaction import note_secrets
 from embodied_evals.spec.task import Task
 from embodied_evals.spec.task_code import ENVIRONMENT, TERMS
 
@@ -83,7 +86,10 @@ class News:
         return vars(self._rig).get("guest") if self._rig else None
 
     def _files(self) -> Iterator[FilesMet]:
-        for part, sightings in self._sightings():
+        met = list(self._sightings())
+        files = {each.path for _, sightings in met for each in sightings if each.kind == Kind.FILE}
+        note_secrets(settings_in(Path(file)) for file in files)
+        for part, sightings in met:
             new = [each for each in sightings if _key(part, each) not in self._told]
             self._told.update(_key(part, each) for each in new if each.kind != Kind.OUTPUT or part.role == TERMS)
             if new:

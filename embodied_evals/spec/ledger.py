@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import io
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from embodied_evals.guest.mentions import is_dotenv, settings_in
 from embodied_evals.guest.ownership import absolute, expanded
 from embodied_evals.guest.sighting import LOOKUPS, Kind, Sighting, stamp_of
 from embodied_evals.spec import lookups
 from embodied_evals.spec.carried_state import MOST_OUTPUTS, CarriedState
 from embodied_evals.spec.fields import digest
-from embodied_evals.spec.redaction import Redactor, without_secrets
+from embodied_evals.spec.redaction import Redactor, dotenv_without_secrets, without_secrets
 
 _WORTH_REMEMBERING = 2**20
 """Bytes. A smaller file is hashed each time, since a quick edit may leave its times as they were."""
@@ -53,8 +55,9 @@ def as_it_stands(path: str, kind: Kind) -> Sighting:
 
 
 def _hashed(path: str, stamp: str) -> str:
+    dotenv = settings_in(Path(path)) if is_dotenv(Path(path)) else ""
     try:
-        with Path(path).open("rb") as file:
+        with io.BytesIO(dotenv_without_secrets(dotenv).encode()) if dotenv else Path(path).open("rb") as file:
             content = hashlib.file_digest(file, "sha256").hexdigest()[:16]
     except PermissionError:
         content = "unreadable"

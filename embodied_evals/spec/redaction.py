@@ -13,7 +13,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
@@ -69,10 +69,14 @@ _EVERYDAY_WORDS = ("token", "tokens", "secret", "secrets", "cookie", "cookies", 
 _NAMES_A_PASSWORD = re.compile(r"(?i)(pass|pw)$")
 _NAMES_A_VARIABLE = re.compile(r"(?i)(.+?)_?(env|var|env_var)")
 _PATH_START = r"(?:(?<![\w.~/+-])|(?<=file://))"
-_ANY_HOME = re.compile(_PATH_START + r"(?:(?:/[\w.-]+){0,3}?/(?:home|Users)/[\w.@-]+|/root)(?=/)")
+_HOME = r"/(?:home|Users)/[\w.@-]+"
+_ANY_HOME = re.compile(_PATH_START + rf"(?:(?:(?:/[\w.-]+){{0,3}}?{_HOME}|/root)(?=/)|{_HOME})")
+_DOTENV_LINE = re.compile(r"(?m)^(?P<start>[ \t]*(?:export )?(?P<name>\w+)[ \t]*=).*")
 _PACKED = re.compile(r"[A-Za-z0-9+/]{200,}=*")
 _SHORTEST, _TELLING = 4, 8
 """A secret of fewer characters is not looked for in other text. One of so many is known by its start alone."""
+_met_in_run: set[str] = set()
+"""The secrets that the user's code has come by in this process."""
 
 
 class Redactor:
@@ -83,6 +87,7 @@ class Redactor:
 
     def __init__(self, *arguments: Any, folder: Path | None = None) -> None:
         self._secrets: set[str] = set()
+        self._later_secrets: set[str] = set()
         _replaced(list(arguments), Secrecy.NONE, self._learn)
         self._key_variables = set(_key_variables(arguments))
         base = (folder or Path()).absolute()
@@ -90,18 +95,22 @@ class Redactor:
         self._home = _paths_pattern({Path.home(), Path.home().resolve()}, r"(?![\w.-])")
 
     def with_environment(self) -> Redactor:
-        """Knows the keys in environment variables too, which an error may repeat."""
-        for name, value in os.environ.items():
+        """Knows the keys in environment variables too, which an error may repeat. So it does those of `note_secrets`."""
+        self._later_secrets = _met_in_run
+        self._learn_settings(os.environ.items())
+        return self
+
+    def _learn_settings(self, settings: Iterable[tuple[str, str]]) -> None:
+        for name, value in settings:
             if name in self._key_variables or _holds_a_secret(name, value):
                 self._learn(value, Secrecy.SURE)
             for user_info in _USER_INFO.findall(value):
                 password = user_info.rpartition(":")[2]
                 if not _is_words(password):
                     self._learn(password, Secrecy.SURE)
-        return self
 
     def text(self, text: str) -> str:
-        for secret in sorted(self._secrets, key=lambda each: (-len(each), each)):
+        for secret in sorted(self._secrets | self._later_secrets, key=lambda each: (-len(each), each)):
             text = _without(secret, text)
         return self.path(_replaced_in_text(text, _hide))
 
@@ -146,6 +155,21 @@ class Redactor:
             forms = {part, unquote(part), quote(part, safe=""), json.dumps(part)[1:-1], repr(part)[1:-1]}
             self._secrets.update(form for form in forms if len(form) >= shortest)
         return secret
+
+
+def note_secrets(settings: Iterable[str]) -> None:
+    """Those in the texts of settings files that the user's code has read, and those now in the environment."""
+    redactor = Redactor().with_environment()
+    assignments = (found for text in settings for found in _ASSIGNMENT.finditer(text))
+    redactor._learn_settings((found["flag"] or found["name"], found["value"]) for found in assignments)
+    _met_in_run.update(redactor._secrets)
+
+
+def dotenv_without_secrets(text: str) -> str:
+    """For a hash."""
+    return _DOTENV_LINE.sub(
+        lambda line: line["start"] if secrecy_of_name(line["name"]) == Secrecy.SURE else line[0], text
+    )
 
 
 def without_secrets(arguments: T) -> T:
