@@ -12,7 +12,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from embodied_evals.guest.imports import modules_of_script
-from embodied_evals.guest.mentions import NATIVE_FORMATS, Mentions
+from embodied_evals.guest.mentions import NATIVE_FORMATS, Mentions, is_experiment
 from embodied_evals.guest.onnx_files import external_files
 from embodied_evals.guest.ownership import absolute, is_within
 from embodied_evals.guest.path_uses import PathUses
@@ -33,13 +33,16 @@ def texts_in(arguments: Any) -> Iterator[str]:
 
 
 def files_named(text: str) -> list[Path]:
-    """The file that an argument names, or all those in the folder that it names."""
+    """The file that an argument names, or all those in the folder that it names, but for experiments."""
     if not text.strip("./~"):
         return []
     with contextlib.suppress(OSError, ValueError, RuntimeError):
         path = absolute(Path(text).expanduser())
-        files = [path] if path.is_file() else sorted(file for file in path.rglob("*") if file.is_file())
-        return [file for file in files if "__pycache__" not in file.parts]
+        if path.is_file():
+            return [path]
+        files = sorted(file for file in path.rglob("*") if file.is_file() and "__pycache__" not in file.parts)
+        experiments = set(filter(is_experiment, {file.parent for file in files}))
+        return [file for file in files if experiments.isdisjoint(file.parents)]
     return []
 
 
@@ -140,12 +143,14 @@ class FileWatch:
 
     def listed(self, listing: Path) -> None:
         """Its last part is a pattern."""
-        names = [name for name in names_in(listing) if not self.trials.tested(listing.parent / name)]
+        names = [name for name in names_in(listing) if not self.trials.tested(listing.parent / name, is_listing=True)]
         self._answer(listing, Kind.LISTING, "/".join(names))
 
     def wrote(self, path: Path, is_afresh: bool, is_unique: bool = False) -> None:
         self.trials.wrote(path, is_afresh, is_unique)
         self.add_output(path)
+        if (path.parent, Kind.TEST) in self._answers:
+            self._disown(path.parent)
         if not is_afresh and not self.trials.is_in_trial:
             self._handles.setdefault(path, _Handle(stamp_of(path), can_read=False, is_from_loading=True))
 

@@ -55,6 +55,23 @@ def install(active: Callable[[], Watched | None]) -> None:
     environment.__iter__ = _remembering(environment.__iter__)
 
 
+def watch_hdf5() -> None:
+    """Once h5py has been imported. It writes its files natively, and they look like weights."""
+    kind: Any = getattr(sys.modules.get("h5py"), "File", None)
+    if kind is None or hasattr(kind.__init__, "is_watched"):
+        return
+    original = kind.__init__
+
+    @functools.wraps(original)
+    def announced(file: Any, name: Any, mode: Any = "r", *arguments: Any, **options: Any) -> None:
+        if mode in ("w", "w-", "x"):
+            _audit("open", (name, mode, os.O_WRONLY | os.O_TRUNC))
+        original(file, name, mode, *arguments, **options)
+
+    vars(announced)["is_watched"] = True
+    kind.__init__ = announced
+
+
 @contextlib.contextmanager
 def unwatched() -> Iterator[None]:
     """What this thread opens meanwhile is our own business."""
@@ -175,6 +192,8 @@ def _on_writing(scope: Watched, path: str, flags: int) -> None:
     else:
         is_unique = bool(flags & os.O_EXCL) and not call.is_direct
         scope.files.wrote(file, is_afresh=bool(flags & _AFRESH), is_unique=is_unique)
+        if flags & os.O_APPEND:
+            scope.files.trials.appends_to(file)
 
 
 def _is_for_a_traceback() -> bool:

@@ -72,7 +72,10 @@ class Scope:
         with self.running():
             if self._file is None:
                 return importlib.import_module(self._where)
-            name = f"{self._file.stem}_file"
+            # A process that the code spawns can import it only by its own name.
+            name = self._file.stem
+            if not name.isidentifier() or (name in sys.modules and place_of(sys.modules[name]) != str(self._file)):
+                name = f"{name}_file"
             if name not in self.modules:
                 self._import_file(name, self._file)
             return self.modules[name]
@@ -83,6 +86,7 @@ class Scope:
             is_in_force = bool(_installed) and _installed[-1] is self
             if not is_in_force:
                 self._install()
+            hooks.watch_hdf5()
             count = len(sys.modules)
             _running.append(self)
             try:

@@ -28,6 +28,8 @@ class Kind(str, enum.Enum):
     """The path is the name of an environment variable."""
     CREATED = "created"
     """By a trial."""
+    STARTED = "started"
+    """A folder that a trial made, or a file that it began by appending. Whether that is there tells nothing."""
     CHANGED = "changed"
     """By a trial."""
     READ = "read"
@@ -35,7 +37,7 @@ class Kind(str, enum.Enum):
 
 
 LOOKUPS = (Kind.TEST, Kind.LISTING, Kind.VARIABLE)
-WRITES = (Kind.OUTPUT, Kind.CREATED, Kind.CHANGED)
+WRITES = (Kind.OUTPUT, Kind.CREATED, Kind.STARTED, Kind.CHANGED)
 
 
 class Sighting(NamedTuple):

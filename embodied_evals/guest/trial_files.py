@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -22,6 +23,7 @@ class TrialFiles:
         self._ensured: set[Path] = set()
         self._created: set[Path] = set()
         self._changed: set[Path] = set()
+        self._appended: set[Path] = set()
         self._told: set[tuple[Path, Kind]] = set()
         self._news: list[Sighting] = []
 
@@ -42,6 +44,8 @@ class TrialFiles:
         # An object that is made for a trial may read what the last one wrote as it was made.
         is_passed_on = self.is_running and path in self._inherited
         self._ensured.add(path)
+        if is_afresh:
+            self._appended.discard(path)
         if is_afresh or is_new:
             self._afresh.add(path)
         if self.is_in_trial or is_passed_on:
@@ -50,6 +54,9 @@ class TrialFiles:
             self._changed.add(path)
             if is_new:
                 self._created.add(path)
+
+    def appends_to(self, path: Path) -> None:
+        self._appended.add(path)
 
     def ensured(self, folder: Path) -> None:
         """The code would have made the folder, had it not been there."""
@@ -61,9 +68,9 @@ class TrialFiles:
             self._inherited.add(path)
             self._tell(path, Kind.READ)
 
-    def tested(self, path: Path) -> bool:
+    def tested(self, path: Path, is_listing: bool = False) -> bool:
         """Returns whether the code has itself seen to it that the path is there."""
-        self.has_read_back |= path in self._created
+        self.has_read_back |= path in self._created and (is_listing or not self._is_for_output(path))
         return path in self._ensured
 
     def passed_on(self, path: Path) -> None:
@@ -75,7 +82,15 @@ class TrialFiles:
         news, self._news = self._news, []
         gone = [each for each in news if each.kind != Kind.READ and not os.path.lexists(each.path)]
         self._told -= {(Path(each.path), each.kind) for each in gone}
-        return [each for each in news if (Path(each.path), each.kind) in self._told]
+        kept = [each for each in news if (Path(each.path), each.kind) in self._told]
+        started = {each for each in kept if each.kind == Kind.CREATED and self._is_for_output(Path(each.path))}
+        return [each._replace(kind=Kind.STARTED) if each in started else each for each in kept]
+
+    def _is_for_output(self, path: Path) -> bool:
+        """A folder, or a log. A file to which nothing was appended is a marker."""
+        with contextlib.suppress(OSError):
+            return path.is_dir() or (path in self._appended and path.stat().st_size > 0)
+        return False
 
     def _tell(self, path: Path, kind: Kind) -> None:
         if (path, kind) not in self._told:

@@ -22,6 +22,7 @@ class CarriedState:
         self._written = {name: Kind(kind) for name, kind in written.items()}
         self._read: set[str] = set()
         self._found: set[str] = set()
+        self._listed: set[str] = set()
 
     @property
     def written(self) -> dict[str, str]:
@@ -32,6 +33,8 @@ class CarriedState:
         names = [name]
         if sighting.kind == Kind.CREATED:
             self._written[name] = Kind.CREATED
+        elif sighting.kind == Kind.STARTED and self._written.get(name) != Kind.CREATED:
+            self._written[name] = Kind.STARTED
         elif sighting.kind == Kind.CHANGED:
             self._written.setdefault(name, Kind.CHANGED)
         elif sighting.kind == Kind.READ:
@@ -40,14 +43,16 @@ class CarriedState:
             self._found.add(name)
         elif sighting.kind == Kind.LISTING:
             names = [entry for entry in entries_of(name, sighting) if not _is_for_logs(entry, Path(sighting.path))]
-            self._found.update(names)
+            self._listed.update(names)
         self.file = self.file or next(filter(self._carries_state, names), "")
 
     def _carries_state(self, name: str) -> bool:
         """Adding to a file changes no answer to whether it is there."""
         if name not in self._written:
             return False
-        return name in self._read or (name in self._found and self._written[name] == Kind.CREATED)
+        is_listed = name in self._listed and self._written[name] != Kind.CHANGED
+        is_found = name in self._found and self._written[name] == Kind.CREATED
+        return name in self._read or is_listed or is_found
 
 
 def _is_for_logs(entry: str, listing: Path) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from embodied_evals.errors import InputError
+from embodied_evals.guest.mentions import is_experiment
 from embodied_evals.spec.documents import read_document
 from embodied_evals.spec.library import SUFFIXES
 from embodied_evals.spec.policy import PolicyFile
@@ -66,5 +67,6 @@ def _beside(file: Path, path: str) -> str:
 
 def _names_a_file(file: Path, value: Any) -> bool:
     with contextlib.suppress(OSError):
-        return isinstance(value, str) and bool(value.strip("./")) and (file.parent / value).exists()
+        if isinstance(value, str) and value.strip("./"):
+            return (file.parent / value).exists() and not is_experiment(file.parent / value)
     return False
