@@ -287,3 +287,50 @@ def test_resume_refuses_another_release_and_a_time_out_that_would_have_mattered(
     write("out/experiment.json", json.dumps(ee.Experiment("out").manifest | {"embodied_evals": "0.0.1"}))
     with pytest.raises(ee.InputError, match=r"version of embodied-evals, which was 0\.0\.1"):
         run(task, out="out", resume=True, policy_timeout=9)
+
+
+SETTINGS = "import os\ndef get(name): return {key.lower(): value for key, value in os.environ.items()}[name.lower()]"
+
+
+@pytest.mark.parametrize("call", ["get('arm_gain')", "get('arm_' + str('gain'))", "get(open('c.yaml').read()[8:])"])
+def test_a_variable_that_a_library_reads_counts_if_it_is_named(call, no_workers, monkeypatch):
+    write("site-packages/settings.py", SETTINGS), monkeypatch.syspath_prepend("site-packages")
+    monkeypatch.setenv("ARM_GAIN", "1"), monkeypatch.setenv("ARM_OTHER", "1")
+    write("c.yaml", "oc.env: ARM_GAIN"), write("p.py", f"from settings import get\ndef act(o): return [int({call})]")
+    assert list(run(slider_task(), "p.py:act").manifest["policy"]["lookups"]) == ["env:ARM_GAIN"]
+
+
+@pytest.mark.parametrize("gain", ["GAIN", "float(open('w').read())"])
+def test_a_file_that_is_fetched_when_missing_counts_from_the_first_run(gain, no_workers):
+    fetch = "if not os.path.exists('w'): Path('w').write_text('1')\n"
+    reading = "GAIN = float(open('w').read())\n" * (gain == "GAIN")
+    write("p.py", f"{HERE}{fetch}{reading}def act(obs): return [{gain}]")
+    first = run(slider_task(), "p.py:act", cases=2, out="out")
+    assert first.manifest["policy"]["hash"] == run(slider_task(), "p.py:act").manifest["policy"]["hash"]
+    cut_off(first), write("w", "2")
+    with pytest.raises(ee.InputError, match="w, a file of the policy, changed"):
+        run(slider_task(), "p.py:act", cases=2, out="out", resume=True)
+
+
+@pytest.mark.parametrize("words", ["'planner.py'", "'-m', 'planner'"])
+def test_what_a_child_imports_counts(words, no_workers):
+    write("planner.py", "import gains"), write("gains.py", "")
+    write("p.py", f"import subprocess, sys\nsubprocess.run([sys.executable, {words}])\ndef act(obs): return [0]")
+    assert list(run(slider_task(), "p.py:act").manifest["policy"]["files"]) == ["gains.py", "p.py", "planner.py"]
+
+
+def test_the_launcher_an_hdf5_output_and_the_experiment_are_no_inputs(no_workers, monkeypatch):
+    monkeypatch.setenv("_", str(Path(write("launcher", "")).absolute()))
+    write("c.yaml", "last.h5")
+    act = "def act(obs, model):\n h5py.File(OUT, 'w').close()\n return [len('_'.join(model))]"
+    write("p.py", f"import h5py\nOUT = open('c.yaml').read()\n{act}")
+    options = {"cases": 2, "out": "small", "policy_args": {"model": "small"}}
+    cut_off(run(slider_task(), "p.py:act", **options))
+    resumed = run(slider_task(), "p.py:act", resume=True, **options)
+    assert list(resumed.manifest["policy"]["files"]) == ["c.yaml", "p.py"]
+
+
+def test_a_spawned_process_can_import_the_policys_file():
+    pool = "with multiprocessing.get_context('spawn').Pool(1) as pool: return pool.map_async(one, [0]).get(20)"
+    write("p.py", f"import multiprocessing\ndef one(x): return 1\ndef act(obs):\n {pool}")
+    assert first_actions(run(slider_task(time_limit=0.1), "p.py:act")) == [1]

@@ -16,6 +16,7 @@ from helpers import COMMAND, cut_off, first_actions, hashes, run, slider_task, w
 
 import embodied_evals as ee
 from embodied_evals.guest.sighting import Kind, Sighting
+from embodied_evals.policies import hosting
 from embodied_evals.policies.actors import ServedActor
 from embodied_evals.policies.clock import Clock
 from embodied_evals.spec.carried_state import CarriedState
@@ -57,6 +58,15 @@ def test_state_outside_the_policys_object_starts_afresh_in_each_trial(place, no_
 def test_state_that_an_even_number_of_trials_would_undo_is_found(no_workers):
     write("p.py", "sign = 1\ndef act(obs):\n global sign\n sign = -sign\n return [sign]")
     assert all_actions(run(slider_task(), "p.py:act", cases=4)) == [[-1, 1, -1]] * 4
+
+
+@pytest.mark.parametrize("place", ["phase", "held['phase']", "Held.phase", "numbers[1]"])
+def test_state_that_is_put_back_is_found_beside_weights_however_little_time_there_is(place, no_workers, monkeypatch):
+    monkeypatch.setattr(hosting, "_GLANCING_ALLOWANCE", -1e9)
+    start = "import numpy as np\nphase, numbers, held = 0, np.zeros(2), {'w': np.ones(10**6), 'phase': 0}"
+    act = f"def act(obs):\n global phase\n was = {place}\n {place} = int(0.04 < obs['time'] < 0.06)\n return [was]"
+    write("p.py", f"{start}\nclass Held: phase = 0\n{act}")
+    assert all_actions(run(slider_task(), "p.py:act", cases=3)) == [[0, 0, 1]] * 3
 
 
 def test_an_argument_and_a_supervisor_start_afresh_too(no_workers):
@@ -183,7 +193,8 @@ LEFT_ON_DISK = {
     "a cache": ("os.path.exists('c') and open('c').read()", "pathlib.Path('c').write_text('1')", ""),
     "through a library": ("os.access('c.npy', 0) and np.load('c.npy')", "np.save('c', 1)", ""),
     "a marker": ("pathlib.Path('c').is_file()", "pathlib.Path('c').touch()", ""),
-    "a folder": ("os.path.isdir('c')", "os.makedirs('c', exist_ok=True)", ""),
+    "a marker by appending": ("os.path.exists('c')", "open('c', 'a').close()", ""),
+    "a listed folder": ("glob.glob('c*')", "os.makedirs('c', exist_ok=True)", ""),
     "a listing": ("glob.glob('c_*')", "open(f'c_{id(self)}', 'w').close()", ""),
     "a size": ("os.path.getsize('c')", "print(file=open('c', 'a'), flush=True)", "open('c', 'a').close()"),
     "a+": ("open('c', 'a+').tell()", "print(file=open('c', 'a+'), flush=True)", ""),
@@ -231,6 +242,10 @@ def chores():
     compiler.warm(), os.makedirs("logs/a", exist_ok=True), pathlib.Path("plots").mkdir(exist_ok=True)
     if not os.path.isdir("videos"):
         os.mkdir("videos")
+    if not os.path.exists("debug"):
+        logging.info("new"), os.mkdir("debug")
+    is_new = not os.path.exists("logs/steps.csv")
+    with open("logs/steps.csv", "a") as steps: steps.write("head" * is_new + "row")
     logging.FileHandler("logs/a/p.txt").close(), open("table.csv", "a").write("row"), np.savetxt("plots/last", [1])
     with tempfile.TemporaryDirectory() as folder:
         os.path.exists(f"{folder}/x"), os.listdir(folder), glob.glob("*.npy")

@@ -172,3 +172,20 @@ def test_the_secrets_in_the_environment_are_told_from_its_paths_and_words(monkey
     redactor = Redactor({"api_key_env": "MY_LLM"}).with_environment()
     assert {redactor.text(value) for value in (*secrets.values(), "x81b27")} == {"[hidden]"}
     assert [redactor.text(value) for value in plain.values()] == ["gone.json", "position", "true"]
+
+
+def test_keys_from_settings_files_are_hidden_and_one_in_dotenv_may_be_renewed(no_workers):
+    write(".env", "GAIN=1\nAPI_KEY=aB3dE5fG7hJ9kL1"), write("c.yaml", "api_key: qW3eR5tY7uI9oP1")
+    write(
+        "p.py", "A, B = open('.env').read()[15:], open('c.yaml').read()[9:]\ndef act(obs): raise OSError(A + ' ' + B)"
+    )
+    first = run(slider_task(), "p.py:act")
+    assert "[hidden] [hidden]" in first.verdicts[0].detail
+    for gain, is_same in ((1, True), (2, False)):
+        write(".env", f"GAIN={gain}\nAPI_KEY=zZ3dE5fG7hJ9kL9")
+        later = run(slider_task(), "p.py:act")
+        assert (later.manifest["policy"]["hash"] == first.manifest["policy"]["hash"]) == is_same
+
+
+def test_a_home_folder_alone_is_hidden():
+    assert Redactor().text("root=/home/alice, topic /arm/home/pose") == "root=~, topic /arm/home/pose"

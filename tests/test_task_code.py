@@ -173,3 +173,11 @@ def test_a_regrade_does_not_pretend_that_a_stop_or_a_longer_limit_was_in_force()
     assert regraded(first, task=slider_task(safety={"high": high["rule"]}, time_limit=0.1)) == (["stop"], None)
     longer = ee.grade(first, task=slider_task(safety={"low": low}, time_limit=1))
     assert regraded(longer) == (["record"], {"time_limit": 0.15, "stops": ["z(tool) > 0"]})
+
+
+@pytest.mark.parametrize("early", ["import memory", ""])
+def test_what_a_term_keeps_reaches_no_other_trial(early):
+    term = "@ee.signal\ndef calls(trace):\n import memory\n memory.n += 1\n return 0 * trace.time + memory.n"
+    write("memory.py", "n = 0"), write("terms.py", f"import embodied_evals as ee\n{early}\n{term}")
+    experiment = run(slider_task(plugins="terms.py", safety={"once": "calls() < 1.5"}), cases=3)
+    assert [each.safe for each in experiment.verdicts] == [True] * 3

@@ -19,7 +19,7 @@ class Kind(str, enum.Enum):
     OUTPUT = "output"
     """The code wrote it without having read it."""
     FETCHED = "fetched"
-    """It was missing as the code loaded, and has since been made and read. So it is no output."""
+    """It was missing as the code loaded, and has since been made and read. So its content counts."""
     TEST = "exists"
     """The code asked whether it is there."""
     LISTING = "list"

@@ -89,10 +89,20 @@ class TrialFiles:
     def _is_for_output(self, path: Path) -> bool:
         """A folder, or a log. A file to which nothing was appended is a marker."""
         with contextlib.suppress(OSError):
-            return path.is_dir() or (path in self._appended and path.stat().st_size > 0)
+            return path.is_dir() or (path in self._appended and (path.stat().st_size > 0 or _is_open(path)))
         return False
 
     def _tell(self, path: Path, kind: Kind) -> None:
         if (path, kind) not in self._told:
             self._told.add((path, kind))
             self._news.append(Sighting(str(path), "", kind))
+
+
+def _is_open(file: Path) -> bool:
+    """In this process. What was written to it may then still be in a buffer."""
+    status = file.stat()
+    for handle in Path("/dev/fd").iterdir():
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.fstat(int(handle.name)), status):
+                return True
+    return False

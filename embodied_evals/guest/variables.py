@@ -9,7 +9,7 @@ from collections.abc import Set
 from embodied_evals.guest.sighting import Kind, Sighting
 
 _OF_THE_SESSION = re.compile(
-    r"_|HOME|USER|LOGNAME|HOSTNAME|SHELL|SHLVL|TERM|DISPLAY|(OLD)?PWD|TMPDIR|PATH|LD_LIBRARY_PATH"
+    r"_|HOME|USER|LOGNAME|HOSTNAME|SHELL|SHLVL|TERM|COLUMNS|LINES|DISPLAY|(OLD)?PWD|TMPDIR|PATH|LD_LIBRARY_PATH"
     r"|PYTHON(PATH|IOENCODING)|CUDA_VISIBLE_DEVICES|SLURM_JOB_ID|(SSH|XDG|RAY)_\w+|\w+_NUM_THREADS"
     r"|(?i:(https?|all|no)_proxy)"
 )

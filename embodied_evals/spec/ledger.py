@@ -98,6 +98,8 @@ class Ledger:
         """What has had two contents."""
         self.state = CarriedState(earlier.written_in_trials)
         self._contents = dict(earlier.digests) | dict.fromkeys(earlier.absent, lookups.NOTHING)
+        self._fetched = self.outputs & self._contents.keys()
+        """The outputs whose content counts. Only listings leave them out."""
         self._listings: dict[str, lookups.Listing] = {}
         self._base = absolute(base)
         self._paths: dict[str, Path] = {}
@@ -172,13 +174,14 @@ class Ledger:
         if kind == Kind.OUTPUT:
             self._add_output(name, exists=bool(sighting.stamp))
         elif kind == Kind.FETCHED:
-            self.outputs.discard(name)
+            self.outputs.add(name)
+            self._fetched.add(name)
             self._contents.pop(lookups.key_of(Kind.TEST, name), None)
         elif kind == Kind.LISTING:
             self._listings.setdefault(name, lookups.Listing(name, self._contents.get(key))).add(sighting)
         elif kind == Kind.VARIABLE and not lookups.is_secret(name):
             self._expect(key, lookups.digest_of(sighting))
-        elif name in self.outputs:
+        elif name in self.outputs and name not in self._fetched:
             return
         elif kind == Kind.TEST:
             self._expect(key, lookups.digest_of(sighting))
@@ -197,6 +200,7 @@ class Ledger:
         for key in keys:
             self._contents.pop(key, None)
         self.changed -= keys
+        self._fetched.discard(name)
         is_listed = any(listing.has(name) for listing in self._listings.values())
         if was_known or is_listed or (exists and len(self.outputs) < MOST_OUTPUTS):
             self.outputs.add(name)

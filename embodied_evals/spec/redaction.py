@@ -95,7 +95,7 @@ class Redactor:
         self._home = _paths_pattern({Path.home(), Path.home().resolve()}, r"(?![\w.-])")
 
     def with_environment(self) -> Redactor:
-        """Knows the keys in environment variables too, which an error may repeat. So it does those of `note_secrets`."""
+        """Knows the keys in environment variables, and those of `note_secrets`, which an error may repeat."""
         self._later_secrets = _met_in_run
         self._learn_settings(os.environ.items())
         return self
