@@ -81,7 +81,7 @@ def size_of(value: Any) -> int:
             return 1 + int(value.nbytes) // _BYTES_AN_ITEM
     if type(value) is bytearray:
         return 1 + len(value) // _BYTES_AN_ITEM
-    return 1 + next((kind.__len__(value) for kind in _CONTAINERS if issubclass(type(value), kind)), 0)  # type: ignore[arg-type]
+    return 1 + next((kind.__len__(value) for kind in _CONTAINERS if issubclass(type(value), kind)), 0)
 
 
 def buffer_reader(value: Any) -> Callable[[], Any] | None:
