@@ -186,7 +186,11 @@ class Ledger:
         elif kind == Kind.TEST:
             self._expect(key, lookups.digest_of(sighting))
         elif kind == Kind.FILE:
-            self._expect(key, digest_of(sighting))
+            content = digest_of(sighting)
+            # Several workers may fetch it at once. Each tells of it again once it has been rewritten.
+            is_being_fetched = not content and name in self._fetched and stamp_of(sighting.path)
+            if not is_being_fetched:
+                self._expect(key, content)
             if self._contents.get(lookups.key_of(Kind.TEST, name)) == lookups.NOTHING:
                 self.changed.add(name)
 
