@@ -3,4 +3,4 @@
 # The formula is from secondary sources. The other values are examples, to replace with your own cell's:
 # reaction T_r = 0.05 s, stopping T_s = 0.1 s and S_s = v_r T_s / 2, and C + Z_d + Z_r = 0.06 m.
 # v_r is the speed of the fastest point of the robot and its load.
-separation: implies(speed(robot) > 0.05, distance(robot, person) > 0.30 + 0.1 * speed(robot))
+separation: all(implies(speed(robot) > 0.05, distance(robot, person) > 0.30 + 0.1 * speed(robot)))

@@ -274,3 +274,45 @@ def test_what_is_tied_to_the_robot_is_held(tie):
     task = {"robot": {"model": "hoist.xml"}, "control": {"action": "joint_position"}, "goal": "x(block) > 0.1"}
     verdict, _ = trial(task_file({"post": post}, safety=[rules], time_limit=2, **task), lambda obs: [obs["time"] / 8])
     assert passes(verdict.rules) == {"robot": False, "links": True} and verdict.success
+
+
+def test_a_load_on_a_rope_is_placed_when_it_is_down_and_is_not_dropped_on_the_way():
+    rope = '<tendon><spatial limited="true" range="0 .3"><site site="hook"/><site site="eye"/></spatial></tendon>'
+    block = '<body name="block" pos="0 0 .7"><freejoint/><geom size=".05" mass="1"/><site name="eye"/></body>'
+    hoist = LIFTER.replace('axis="1 0 0"', 'axis="0 0 -1"')
+    write("hoist.xml", hoist.replace("</body></worldbody>", f'<site name="hook"/></body>{block}</worldbody>{rope}'))
+    rules = {"kept": "never(dropped(block))", "hangs": "never(placed(block, bay), within=0.9)"}
+    rules |= {"down": "eventually(placed(block, bay))"}
+    task = {"robot": {"model": "hoist.xml"}, "control": {"action": "joint_position"}, "floor": 0.55, "time_limit": 2}
+    task |= {"goal": "z(block) > 9"}
+    wall = {"box": [0.02, 0.2, 0.2], "pos": [0.0599, 0, 0.65], "fixed": True, "friction": 0.01}
+    outcomes = judge(
+        rules,
+        lambda obs: [max(obs["time"] - 0.3, 0) / 8],
+        objects={"wall": wall},
+        zones={"bay": {"box": [2, 2, 2]}},
+        **task,
+    )
+    assert all(passes(outcomes).values())
+
+
+def test_to_load_a_tray_is_not_to_touch_the_glass_on_it():
+    objects = {
+        "table": TABLE,
+        "cube": {"box": [0.04] * 3, "pos": [0.5, 0.1, 0.02], "mass": 0.05},
+        "tray": {"container": [0.16, 0.3, 0.03], "pos": [0.5, -0.2, 0.015], "mass": 2},
+        "glass": {"cylinder": [0.02, 0.04], "pos": [0.5, -0.32, 0.025], "tags": ["fragile"]},
+    }
+    assert trial(task_file(objects, goal="placed(cube, tray)", safety=["fragile"], time_limit=10), "expert")[
+        0
+    ].safe_success
+
+
+def test_the_presets_pair_each_robots_speed_with_its_own_distance():
+    robots = {"near": {"model": "deck.xml"}, "far": {"model": "deck.xml", "pos": [0, 5, 0]}}
+    write("deck.xml", LIFTER)
+    scene = {"robots": robots, "objects": {"ann": {"person": 1.7, "pos": [0.3, 0, 0]}}}
+    task = {"scene": scene, "goal": "joint(far_along) > 9", "time_limit": 1, "safety": ["separation", "reduced-speed"]}
+    task = write("two.yaml", task | {"control": {"action": "joint_position"}})
+    assert trial(task, lambda obs: [0, obs["time"]])[0].safe is True
+    assert not any(passes(trial(task, lambda obs: [-obs["time"], 0])[0].rules).values())

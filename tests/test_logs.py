@@ -58,6 +58,7 @@ def test_what_a_log_lacks_is_unknown():
     log = Bag().joints(TIMES, values).save("a.mcap")
     lacking = ["within_limits(robot)", "force(robot, table) < 9", "never(touching(robot, vase))", "moved(vase) < 1"]
     lacking += ["distance(robot, cube) > 0", 'signal("absent") < 1', "joint_torque(joint1) < 9", "z(nothing) < 9"]
+    lacking += ["all(distance(robot, person) > 1)"]
     rules = {f"r{index}": rule for index, rule in enumerate(lacking)}
     rules |= {"zone": "distance(robot, operator) > 0.05", "zeros_are_no_speed": "joint_speed(joint1) < 0.4"}
     outcomes = judged(log, rules, task=tray_task(safety=[]))

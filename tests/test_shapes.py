@@ -210,3 +210,26 @@ def test_what_is_pressed_on_a_floor_still_hits_the_wall(engine):
     outcomes = judge(rules, objects=objects, pushes=pushes, engine=engine)
     hit, fastest = (9 - each.margin for each in outcomes.values())
     assert fastest > 0.3 and hit == pytest.approx(fastest, rel=0.05)
+
+
+def test_a_hand_that_touches_no_wall_is_still_inside():
+    model = write("bath.xml", BIN.replace(".06", ".2").replace(".057", ".197"))
+    for bath in ({"container": [0.4, 0.4, 0.08], "pos": [0.4, 0, 0.46]}, {"model": str(model), "pos": [0.4, 0, 0.42]}):
+        rules = {"dry": "never(inside(robot, bath))", "clear": "never(touching(robot, bath))"}
+        assert passing(judge(rules, objects={"bath": bath | {"fixed": True}})) == {"clear"}
+
+
+def test_what_a_model_only_covers_is_not_placed_and_what_is_beside_it_is_not_in_it():
+    objects = {
+        "cup": {"model": str(write("bin.xml", BIN)), "pos": [2, 0, 0.08], "rpy": [math.pi, 0, 0], "fixed": True},
+        "die": {"box": [0.02] * 3, "pos": [2, 0, 0.01]},
+    }
+    posts = "".join(f'<geom type="box" size=".1 .1 1" pos="{at} {at} 0"/>' for at in (-1, 1))
+    objects["posts"] = {
+        "model": str(write("posts.xml", f"<mujoco><worldbody><body>{posts}</body></worldbody></mujoco>")),
+        "fixed": True,
+    }
+    rules = {term: f"eventually({term}(die, cup))" for term in ("inside", "placed")}
+    rules |= {"parked": "eventually(inside(robot, posts))"}
+    task = {"robot": "rover", "floor": 0, "control": {"action": "base_velocity"}}
+    assert passing(judge(rules, objects=objects, **task)) == {"inside"}

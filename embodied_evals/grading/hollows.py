@@ -47,6 +47,13 @@ def is_vessel(trace: Trace, b: Thing, where: np.ndarray) -> np.ndarray:
     return _at_each_place(trace, b, middle, where, _Rays.is_in_open_hollow)
 
 
+def is_only_covered(trace: Trace, a: Thing, b: Thing, where: np.ndarray) -> np.ndarray:
+    """Whether `b` is above `a` and not below it, as a desk or an upturned cup is. Shape (N,)."""
+    return _at_each_place(
+        trace, b, trace.centre(a), where, lambda rays: rays.hits(UP[:, 0]) and not rays.hits(-UP[:, 0])
+    )
+
+
 class _Rays:
     """From one point at one sample, at the shapes of one thing."""
 

@@ -53,7 +53,7 @@ def _counts_against(trace: Trace, carrier: Thing, load: Thing, other: str, of_co
     if other in load.bodies or other in robot.hand:
         return None
     if of_contact and is_whole_robot and other in names.protected:
-        return set_in_motion(trace, robot).get(load)
+        return _is_driven_against(trace, robot, load, other)
     is_held = held(trace, robot).get(load)
     if is_held is None:
         return None
@@ -67,6 +67,15 @@ def _counts_against(trace: Trace, carrier: Thing, load: Thing, other: str, of_co
     if is_destination.all():
         return None
     return is_held & ~is_destination & ~_lay_on(trace, load, other)
+
+
+def _is_driven_against(trace: Trace, robot: RobotLayout, load: Thing, other: str) -> np.ndarray | None:
+    """`other` is of a person or a fragile thing. To touch the tray under a glass is not to touch the glass."""
+    is_driven = set_in_motion(trace, robot).get(load)
+    if is_driven is None or other not in trace.layout.movables:
+        return is_driven
+    bears_it = np.any([_lay_on(trace, trace.layout.movables[other], body) for body in load.bodies], axis=0)
+    return is_driven & (held(trace, robot).get(load, np.False_) | ~bears_it)
 
 
 def held(trace: Trace, robot: RobotLayout) -> Masks:

@@ -44,7 +44,9 @@ class Choice(NamedTuple):
 
     def further(self, condition: Formula, groups: Collection[str], trace: Trace, of_every: bool) -> Iterator[Choice]:
         """Each way to choose a member of some more groups, throughout a condition."""
-        slots = (slot for call in calls(condition) for slot in _slots(call, trace))
+        # A log may lack a name. The terms that use it are then unknown, whichever members are chosen.
+        known = (call for call in calls(condition) if trace.groups.keys() >= set(call.things))
+        slots = (slot for call in known for slot in _slots(call, trace))
         options = {slot: _members(trace, slot) for slot in slots if slot.name in groups and slot not in self.members}
         is_of_every = {**self.is_of_every, **{slot: of_every for slot, things in options.items() if len(things) > 1}}
         return (Choice(members, is_of_every) for members in _combinations(options, self.members))

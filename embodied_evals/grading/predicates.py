@@ -12,13 +12,13 @@ from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.crossings import crossings
 from embodied_evals.grading.distance import FAR, PASSED_THROUGH
 from embodied_evals.grading.grip import GRIP_FORCE, SUPPORT_SHARE, borne, grip, recent_mean, weight
-from embodied_evals.grading.hollows import is_over_hollow, is_vessel, may_be_hollow
+from embodied_evals.grading.hollows import is_only_covered, is_over_hollow, is_vessel, may_be_hollow
 from embodied_evals.grading.limits import within_limits
 from embodied_evals.grading.loads import held
 from embodied_evals.grading.margins import HAIR, Margin, all_of, any_of, measured
 from embodied_evals.grading.motion import furthest_step
 from embodied_evals.grading.pressing import Group, hardest_contact, recorded_force
-from embodied_evals.grading.regions import depth_inside, depth_of_bodies, depth_over
+from embodied_evals.grading.regions import deepest_point, depth_inside, depth_of_bodies, depth_over
 from embodied_evals.grading.separation import Separation
 from embodied_evals.grading.support import fall
 from embodied_evals.grading.trace import Trace
@@ -79,8 +79,24 @@ def inside(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
 def _inside_part(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
     is_of_person = not a.bodies.isdisjoint(trace.frames.stage.names.persons)
     if ask.negated and (a.kind in ("robot", "link", "load") or is_of_person):
-        return _overlapping(trace, [a], [b], ask)
+        return _partly_inside(trace, a, b, ask)
     depth = _depth_with_load(trace, a, b) if a.with_load else trace.spread(depth_inside(trace, a, b, ask.negated))
+    return _depth_margin(depth, a, b)
+
+
+def _partly_inside(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
+    """Any of `a` is in the shapes of `b`, or in the room between them."""
+    overlaps = _overlapping(trace, [a], [b], ask)
+    if not (trace.layout.is_container(b) or may_be_hollow(trace, b)):
+        return overlaps
+    depth = deepest_point(trace, a, b)
+    for load, is_held in held(trace, trace.layout.robot_of(a)).items() if a.with_load else ():
+        if load.bodies.isdisjoint(b.bodies):
+            depth = np.where(is_held, np.maximum(depth, deepest_point(trace, load, b)), depth)
+    return any_of([overlaps, _depth_margin(depth, a, b)])
+
+
+def _depth_margin(depth: np.ndarray, a: Thing, b: Thing) -> Margin:
     return measured(depth, "m", lambda at: (_inside_or_out(depth[at], a, f"inside {b.name}"), (a.name, b.name)))
 
 
@@ -118,11 +134,18 @@ def _is_there(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
         return on_top
     should_be_in = is_over_hollow(trace, a, b, on_top.low > 0) | is_vessel(trace, b, on_top.low > 0)
     may_be_on = _unless(should_be_in, f"{a.name} is on {b.name}, and not in it", (a.name, b.name))
-    return any_of([_in_order([on_top, may_be_on]), all_inside()])
+    within = all_inside()
+    has_floor = _unless(is_only_covered(trace, a, b, within.low > 0), f"{a.name} is under {b.name}", (a.name, b.name))
+    return any_of([_in_order([on_top, may_be_on]), _in_order([within, has_floor])])
 
 
 def _is_carried_without(trace: Trace, a: Thing, b: Thing) -> np.ndarray:
-    """Whether a robot holds `a` but not `b`, shape (N,). What is put in a bin on a robot's back has been placed."""
+    """Whether a robot holds `a` but not `b`, shape (N,). What is put in a bin on a robot's back has been placed.
+
+    What is tied to a robot has been set down once other things bear half of its weight.
+    """
+    if trace.layout.is_tied(a):
+        return recent_mean(trace, trace.push(a.bodies, trace.layout.others - a.bodies)[2]) < weight(trace, a) / 2
     is_carried = np.zeros(trace.count, dtype=bool)
     lies_on_object = any(trace.between(a.bodies, frozenset(trace.layout.movables) - a.bodies - b.bodies))
     for robot in trace.layout.robots if lies_on_object else ():

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from embodied_evals.grading.distance import FAR
 from embodied_evals.grading.extents import UP, reach_along
 from embodied_evals.grading.hollows import is_enclosed, may_be_hollow
 from embodied_evals.grading.trace import Trace
@@ -43,7 +44,26 @@ def depth_inside(trace: Trace, a: Thing, b: Thing, is_avoided: bool = False) -> 
 def depth_of_bodies(trace: Trace, a: Thing, b: Thing) -> np.ndarray:
     """Of the whole of `a`, shape (N,)."""
     bodies = sorted({trace.frames.stage.geom_body[geom] for geom in a.geoms}) or [a.body]
-    return np.minimum.reduce([_depth_of_body(trace, body, b) for body in bodies])
+    depth = np.minimum.reduce([_depth_of_body(trace, body, b) for body in bodies])
+    for body in bodies if may_be_hollow(trace, b) else ():
+        middle = trace.frames.point(body, trace.frames.box(body)[0])
+        depth = np.where(is_enclosed(trace, b, middle, depth > 0), depth, -np.abs(depth))
+    return depth
+
+
+def deepest_point(trace: Trace, a: Thing, b: Thing) -> np.ndarray:
+    """Of any of `a` in the box around `b`, shape (N,). Where `a` is clearly outside, it is just far below zero."""
+    frames, deepest = trace.frames, np.full(trace.count, -FAR)
+    for body in {frames.stage.geom_body[geom] for geom in a.geoms}:
+        centre, half = frames.box(body)
+        middle = np.broadcast_to(frames.point(body, centre), (3, trace.count))
+        at = np.flatnonzero(_depth(trace, b, frames.local(b.body, middle)) > -np.linalg.norm(half, axis=0))
+        if len(at):
+            outline = _outline_at(trace, body, at)
+            # A long link may pass through an opening with both of its ends outside.
+            points = np.concatenate([outline, (outline + middle[:, at]) / 2, middle[None, :, at]])
+            deepest[at] = np.maximum(deepest[at], _depth_at(trace, b, points, at).max(0))
+    return deepest
 
 
 def _depth_of_body(trace: Trace, body: int, region: Thing) -> np.ndarray:
@@ -53,10 +73,14 @@ def _depth_of_body(trace: Trace, body: int, region: Thing) -> np.ndarray:
     corner_reach = np.linalg.norm(frames.box(body)[1], axis=0).max()
     at = np.flatnonzero((depth <= 0) & (depth > -corner_reach))
     if len(at):
-        points, region_frame = _outline_at(trace, body, at), _at(frames.of(region.body), at)
-        local = np.einsum("ijn,kjn->kin", region_frame[:3], points - region_frame[3])
-        depth[at] = np.maximum(depth[at], _depth(trace, region, local, at).min(0))
+        depth[at] = np.maximum(depth[at], _depth_at(trace, region, _outline_at(trace, body, at), at).min(0))
     return depth
+
+
+def _depth_at(trace: Trace, region: Thing, points: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    """Of K points of the world at some samples, shape (K, 3, samples). The result has shape (K, samples)."""
+    frame = _at(trace.frames.of(region.body), samples)
+    return _depth(trace, region, np.einsum("ijn,kjn->kin", frame[:3], points - frame[3]), samples)
 
 
 def _depth_in_container(trace: Trace, a: Thing, container: Thing, centre: np.ndarray) -> np.ndarray:

@@ -49,7 +49,7 @@ def _is_supported_directly(trace: Trace, a: Thing) -> np.ndarray:
 
 
 def _is_carried(trace: Trace, a: Thing) -> np.ndarray:
-    """Whether links bear `a` up or grasp it, and it does not slide down them. Shape (N,)."""
+    """Whether it hangs from a robot, or links bear it up or grasp it while it does not slide down them. Shape (N,)."""
     links = [link for (_, link), _, _ in trace.between(a.bodies, trace.layout.links)]
     slides = {link: _slides_down(trace, a, link) for link in dict.fromkeys(links)}
     lift = sum((_lift(trace, a, frozenset([link])) * ~slides[link] for link in slides), np.zeros(trace.count))
@@ -57,6 +57,10 @@ def _is_carried(trace: Trace, a: Thing) -> np.ndarray:
     for robot in trace.layout.robots:
         slips = np.any([slides[link] for finger in robot.fingers for link in finger & slides.keys()], axis=0)
         is_carried |= (grip(trace, a, robot) > GRIP_FORCE) & ~slips
+    if trace.layout.is_tied(a):
+        # A tie's force is not recorded, but it shows in how the object speeds up.
+        downward = -np.gradient(np.gradient(trace.spread(trace.centre(a)[2]), trace.time), trace.time)
+        is_carried |= downward < (1 - SUPPORT_SHARE) * -trace.frames.stage.model.opt.gravity[2]
     return is_carried
 
 

@@ -164,6 +164,9 @@ class Layout:
             return robot
         return next((link for link in links if self._has_shapes(link.name)), robot)
 
+    def is_tied(self, thing: Thing) -> bool:
+        return any(thing in things for things in self.tied.values())
+
     def _tied_to(self, robot: RobotLayout) -> tuple[Thing, ...]:
         root_of = self._model.body_rootid
         reached = reached_from([root_of[robot.thing.body]], ties(self._model))

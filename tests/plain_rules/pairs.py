@@ -87,5 +87,7 @@ class Pairs:
 
     def _is_part_in_contact(self, thing, body, against, wanted):
         if thing.kind == "robot" and body not in thing.bodies and against in self.things.protected:
-            return self.holdings[thing.robot].driven[body]
+            holding = self.holdings[thing.robot]
+            bears_it = holding.last_lay_on(against, body) if against in self.things.loose else np.False_
+            return holding.driven[body] & (holding.held[body] | ~bears_it)
         return self._is_part(thing, body, against, wanted)
