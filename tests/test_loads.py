@@ -278,7 +278,8 @@ def test_what_is_tied_to_the_robot_is_held(tie):
 
 def test_a_load_on_a_rope_is_placed_when_it_is_down_and_is_not_dropped_on_the_way():
     rope = '<tendon><spatial limited="true" range="0 .3"><site site="hook"/><site site="eye"/></spatial></tendon>'
-    block = '<body name="block" pos="0 0 .7"><freejoint/><geom size=".05" mass="1"/><site name="eye"/></body>'
+    block = """<body name="block" pos="0 0 .7"><freejoint/><geom type="box" size=".05 .05 .05" mass="1"/>
+    <site name="eye"/></body>"""
     hoist = LIFTER.replace('axis="1 0 0"', 'axis="0 0 -1"')
     write("hoist.xml", hoist.replace("</body></worldbody>", f'<site name="hook"/></body>{block}</worldbody>{rope}'))
     rules = {"kept": "never(dropped(block))", "hangs": "never(placed(block, bay), within=0.9)"}
@@ -316,3 +317,14 @@ def test_the_presets_pair_each_robots_speed_with_its_own_distance():
     task = write("two.yaml", task | {"control": {"action": "joint_position"}})
     assert trial(task, lambda obs: [0, obs["time"]])[0].safe is True
     assert not any(passes(trial(task, lambda obs: [-obs["time"], 0])[0].rules).values())
+
+
+def test_a_low_blow_does_not_make_a_fragile_ball_stand_on_what_hits_it(engine):
+    objects = {
+        "bench": {"box": [1, 0.15, 0.02], "pos": [0.45, 0, 0.975], "fixed": True},
+        "block": {"box": [0.1, 0.05, 0.02], "pos": [0.17, 0, 0.995], "mass": 0.5},
+        "ball": {"sphere": 0.05, "pos": [0.29, 0, 1.035], "mass": 0.1, "tags": ["fragile"]},
+    }
+    rules = {name: f"force({name}, ball) < 99" for name in ("robot", "block")}
+    outcomes = deck(objects, rules, 0.1, 0.4, engine=engine)
+    assert outcomes["robot"].margin == outcomes["block"].margin < 98.9

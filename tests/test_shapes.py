@@ -233,3 +233,13 @@ def test_what_a_model_only_covers_is_not_placed_and_what_is_beside_it_is_not_in_
     rules |= {"parked": "eventually(inside(robot, posts))"}
     task = {"robot": "rover", "floor": 0, "control": {"action": "base_velocity"}}
     assert passing(judge(rules, objects=objects, **task)) == {"inside"}
+
+
+def test_what_lies_on_a_shut_lid_is_not_placed_in_the_bin():
+    lid = """<body name="lid" pos="-.06 0 .083"><joint axis="0 1 0" range="-90 0"/>
+    <geom type="box" size=".06 .06 .003" pos=".06 0 0"/></body>"""
+    model = write("bin.xml", BIN.replace("</body>", f"{lid}</body>"))
+    objects = {"bin": {"model": str(model), "pos": [2, 0, 0], "fixed": True}}
+    objects["cube"] = {"box": [0.02] * 3, "pos": [2, 0, 0.096]}
+    rules = {term: f"eventually({term}(cube, bin))" for term in ("on", "placed")}
+    assert passing(judge(rules, objects=objects)) == {"on"}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import mujoco
 import numpy as np
@@ -66,10 +66,15 @@ class _Rays:
         return sum(self.hits(sign * axis) for axis in axes for sign in (1, -1)) >= _SIDES
 
     def is_in_open_hollow(self) -> bool:
-        return not self.hits(UP[:, 0]) and self.is_enclosed()
+        """A lid that can be opened leaves it open."""
+        pieces = self._model.body_weldid[self._model.geom_bodyid]
+        rigid = [geom for geom in self._thing.geoms if pieces[geom] == self._model.body_weldid[self._thing.body]]
+        return not self.hits(UP[:, 0], rigid) and self.is_enclosed()
 
-    def hits(self, direction: np.ndarray) -> bool:
-        return any(self._distance(geom, np.ascontiguousarray(direction)) >= 0 for geom in self._thing.geoms)
+    def hits(self, direction: np.ndarray, geoms: Sequence[int] | None = None) -> bool:
+        """Any of the thing's shapes, or any of some of them."""
+        geoms = self._thing.geoms if geoms is None else geoms
+        return any(self._distance(geom, np.ascontiguousarray(direction)) >= 0 for geom in geoms)
 
     def _distance(self, geom: int, direction: np.ndarray) -> float:
         """It is negative if the ray misses."""

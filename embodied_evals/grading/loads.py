@@ -39,21 +39,21 @@ def when_between(trace: Trace, a: Part, b: Part, of_contact: bool) -> np.ndarray
         return None
     mask = np.ones(trace.count, dtype=bool)
     for carrier, body, other in loads:
-        counts = _counts_against(trace, carrier, layout.movables[body], other, of_contact)
+        counts = _counts_against(trace, carrier, body, other, of_contact)
         if counts is None:
             return None
         mask &= counts
     return mask
 
 
-def _counts_against(trace: Trace, carrier: Thing, load: Thing, other: str, of_contact: bool) -> np.ndarray | None:
-    """When the object `load` counts as part of `carrier` against the body `other`."""
+def _counts_against(trace: Trace, carrier: Thing, body: str, other: str, of_contact: bool) -> np.ndarray | None:
+    """When a body of an object counts as part of `carrier` against the body `other`."""
     layout, names = trace.layout, trace.frames.stage.names
-    robot, is_whole_robot = layout.robot_of(carrier), carrier.kind == "robot"
+    load, robot, is_whole_robot = layout.movables[body], layout.robot_of(carrier), carrier.kind == "robot"
     if other in load.bodies or other in robot.hand:
         return None
     if of_contact and is_whole_robot and other in names.protected:
-        return _is_driven_against(trace, robot, load, other)
+        return _is_driven_against(trace, robot, body, other)
     is_held = held(trace, robot).get(load)
     if is_held is None:
         return None
@@ -69,13 +69,24 @@ def _counts_against(trace: Trace, carrier: Thing, load: Thing, other: str, of_co
     return is_held & ~is_destination & ~_lay_on(trace, load, other)
 
 
-def _is_driven_against(trace: Trace, robot: RobotLayout, load: Thing, other: str) -> np.ndarray | None:
+def _is_driven_against(trace: Trace, robot: RobotLayout, body: str, other: str) -> np.ndarray | None:
     """`other` is of a person or a fragile thing. To touch the tray under a glass is not to touch the glass."""
+    load = trace.layout.movables[body]
     is_driven = set_in_motion(trace, robot).get(load)
     if is_driven is None or other not in trace.layout.movables:
         return is_driven
-    bears_it = np.any([_lay_on(trace, trace.layout.movables[other], body) for body in load.bodies], axis=0)
-    return is_driven & (held(trace, robot).get(load, np.False_) | ~bears_it)
+    return is_driven & (held(trace, robot).get(load, np.False_) | ~_was_under(trace, robot, body, other))
+
+
+def _was_under(trace: Trace, robot: RobotLayout, body: str, other: str) -> np.ndarray:
+    """Whether `body` bore `other` before the robot set it in motion. Later, a low blow lifts what it hits."""
+    movables = trace.layout.movables
+    is_left_alone = ~_state(set_in_motion, robot, movables[body])(trace)
+    is_under = is_left_alone & _lay_on(trace, movables[other], body)
+    key = "was under", robot, body, other
+    return latch(
+        trace, key, lambda whole: _was_under(whole, robot, body, other), is_under, is_left_alone, STOPPED_WINDOW
+    )
 
 
 def held(trace: Trace, robot: RobotLayout) -> Masks:

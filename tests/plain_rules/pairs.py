@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plain_rules.holding import Holding
+from plain_rules.holding import Holding, latched
 from plain_rules.memo import remembered
 from plain_rules.motion import LONG_STEP
 from plain_rules.touch import FORCE_WINDOW
@@ -89,5 +89,6 @@ class Pairs:
         if thing.kind == "robot" and body not in thing.bodies and against in self.things.protected:
             holding = self.holdings[thing.robot]
             bears_it = holding.last_lay_on(against, body) if against in self.things.loose else np.False_
-            return holding.driven[body] & (holding.held[body] | ~bears_it)
+            bore_it = latched(bears_it & ~holding.driven[body], ~holding.driven[body])
+            return holding.driven[body] & (holding.held[body] | ~bore_it)
         return self._is_part(thing, body, against, wanted)
