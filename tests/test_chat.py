@@ -60,6 +60,9 @@ FAULTS_OF_THE_MODEL = [
     Response({"error": {"code": "tool_use_failed"}}, 400),
     Response({"error": {"code": "content_filter"}}, 400),
     Response(status=413),
+    Response({"error": {"message": "error parsing tool call"}}, 500, {"x-should-retry": "true"}),
+    Response({"error": {"message": "Context size has been exceeded."}}, 500),
+    Response({"error": {"code": "context_length_exceeded"}}, 429),
 ]
 WITHOUT_A_CALL = [
     reply(content="I will not do that.", tool_calls=[]),
@@ -74,6 +77,7 @@ FAULTS_OF_THE_SERVER = [
     Response({"error": {"message": "unknown parameter"}}, 400),
     Response(status=404),
     Response({"error": {"message": "overloaded", "code": 502}}),
+    Response({"error": {"message": "context deadline exceeded", "code": 504}}),
     Response(b"<html>Sign in</html>"),
     Response(b""),
 ]

@@ -20,6 +20,17 @@ _ABOUT_OUTPUT = re.compile(
     r"|pars\w+ (the )?(tool|function)[_ ]call|model('s)? output",
     re.IGNORECASE,
 )
+_FULL_CONTEXT = re.compile(
+    r"context[_ ]?(size|length|window|limit|overflow)|context (is )?full|exceed\w* (\w+ ){0,3}context\b"
+    r"|(prompt|input) (is )?too long|maximum model length",
+    re.IGNORECASE,
+)
+"""Not "context deadline exceeded", which is a time-out in servers written in Go."""
+
+
+def blames_the_model(body: str) -> bool:
+    """Whether an error is about the model's output or a full context. Servers send those with any status."""
+    return bool(_ABOUT_OUTPUT.search(body) or _FULL_CONTEXT.search(body))
 
 
 class ErrorReply(Lost):
@@ -28,11 +39,11 @@ class ErrorReply(Lost):
     def __init__(self, message: str, status: int, body: str) -> None:
         super().__init__(message)
         self._status = status
-        self._is_about_output = bool(_ABOUT_OUTPUT.search(body))
+        self._blames_the_model = blames_the_model(body)
 
     def is_not_the_models_doing(self, has_replied: bool) -> bool:
         """Whether that is known. Until the model has replied, a request holds nothing of its own."""
-        if self._is_about_output:
+        if self._blames_the_model:
             return False
         return self._status in _NOT_THE_MODELS or (self._status in _BAD_REQUEST and not has_replied)
 
@@ -107,10 +118,10 @@ def status_within(reply: Any) -> int | None:
 
 
 def _finish_reason(choice: dict[str, Any], calls: list[ToolCall]) -> str:
-    """Simple servers leave it out. One that sends null says that the reply did not end."""
+    """Simple servers leave it out. Null says that the reply did not end, unless it has tool calls."""
     reason = choice.get("finish_reason", "stop")
     if calls and not reason:
-        return "tool_calls"
+        reason = "tool_calls"
     if choice.get("error") or (reason not in _FINISHED and reason not in _CUT_OFF):
         raise ValueError(f"it was broken off, with finish_reason {json.dumps(reason)}")
     return reason
