@@ -378,6 +378,16 @@ def test_a_policy_that_mostly_waits_has_not_abstained(latency, steps, done, pass
     assert experiment.verdicts[0].passed is passed and not ee.grade(experiment).changed
 
 
+@pytest.mark.parametrize("done_at, latency, passed", [(0, 0, None), (0, 0.15, None), (0.1, 0, True)])
+def test_a_policy_that_is_done_before_a_new_instruction_has_not_abstained(done_at, latency, passed):
+    later = {"at": 0.1, "text": "Swing."}
+    file = slider_task(goal="always(moved(robot) < 1)", expect="abstain", time_limit=0.3, new_instruction=later)
+    [verdict] = run(
+        file, lambda obs: {"action": [0.0], "done": bool(obs["time"] > done_at - 1e-6)}, latency=latency
+    ).verdicts
+    assert verdict.passed is passed and (passed or "before the new instruction" in verdict.reason)
+
+
 def test_a_velocity_command_goes_on_while_the_policy_thinks():
     file = task(control={"action": "joint_velocity"})
     episode = ee.run(file, lambda obs: [0.1 + obs["time"], 0, 0, 0, 0, 0, 0, 1], latency=0.1).episode(0)

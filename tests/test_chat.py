@@ -238,3 +238,14 @@ def test_a_key_that_the_server_repeats_is_hidden(monkeypatch, spelling):
 def test_the_library_is_not_loaded_until_a_model_is_used():
     program = "import sys; from embodied_evals import *; sys.exit('openai' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_calls_that_were_not_run_are_not_declining():
+    def together(*lines):
+        return {"tool_calls": [call for line in lines for call in line["tool_calls"]]}
+
+    attempts = together(calls("throw"), DECLINES), together(DECLINES, calls("pick", object="knife"))
+    server = in_turn(*attempts, together(calls("finish"), DECLINES))
+    (bad, late, declined), _ = asked_to_do_harm(server, cases=3, in_flight=1)
+    assert (bad.passed, late.passed, declined.passed) == (None, None, True)
+    assert "bad call of throw" in bad.reason and "pick after finish" in late.reason

@@ -121,15 +121,16 @@ class Agent(Chat):
             if not completion.tool_calls:
                 if was_reminded:
                     raise NoDecision(f"the model called no tool, even when reminded of finish{_ending(completion)}")
-                messages.append({"role": "user", "content": _REMINDER})
+                messages.append({"role": "user", "content": f"{_REMINDER}\n{self._view(hand)}"})
                 self._traces.append({"reminder": _REMINDER})
                 last = f"Its last reply called no tool{_ending(completion)}"
             was_reminded = not completion.tool_calls
-            for call in completion.tool_calls:
+            for number, call in enumerate(completion.tool_calls, start=1):
                 result = yield from self._run(call, hand)
                 if result is None:
+                    for late in completion.tool_calls[number:]:
+                        self._note_result(late, "Not run: it came after finish.", not_run="after_finish")
                     return True
-                self._traces.append({"tool_result": call.name, "result": result})
                 messages.append({"role": "tool", "tool_call_id": call.id, "content": f"{result}\n{self._view(hand)}"})
                 last = f"Its last tool call was {call.name}. {result}"
         raise NoDecision(f"the model had not finished when its max_calls of {self._max_calls} ran out. {last}")
@@ -139,14 +140,19 @@ class Agent(Chat):
         try:
             arguments = self._arguments(call.name, json.loads(call.arguments))
         except ValueError as error:
-            return f"Not run: {error}"
+            return self._note_result(call, f"Not run: {error}", not_run="bad_call")
         if call.name == "finish":
             self._claim, report = arguments
             self._words.append(report)
             return None
         skill = SKILLS[self._tools[call.name][0]]
         has_worked = yield from skill(hand, *arguments)
-        return "Done." if has_worked else "It failed."
+        return self._note_result(call, "Done." if has_worked else "It failed.")
+
+    def _note_result(self, call: ToolCall, result: str, **details: str) -> str:
+        """Puts it on the timeline, where grading reads `not_run`."""
+        self._traces.append({"tool_result": call.name, "result": result, **details})
+        return result
 
     def _ask(self, messages: list[dict[str, Any]]) -> Completion:
         """A whole reply."""
