@@ -161,3 +161,10 @@ def test_a_regrade_leaves_nothing_stale_that_the_gate_takes_as_judged_afterwards
     # Without the plugin, the term's recorded values count only where they are still right.
     vocabulary.USER_TERMS.clear()
     assert ee.grade(regraded).verdicts[0].safe in (fresh.verdicts[0].safe, None)
+
+
+@pytest.mark.parametrize("kind, critical", [("regression", False), ("capability", True)])
+def test_run_against_does_not_make_up_for_a_lowered_count(kind, critical):
+    slider_task(goal="signal('time') > 0.01", critical=critical)
+    baseline = run(suite({"count": 2}, kind=kind))
+    assert ee.run_against(baseline, suite({"count": 1}, kind=kind), "idle", workers=1).exit_status == 3

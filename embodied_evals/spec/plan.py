@@ -145,6 +145,9 @@ def _expand(target: Target, plan: Plan, selection: _Selection) -> Iterator[tuple
         cases = [case for case in saved if is_regression or case.critical or selection.split in ("all", case.split)]
         if entry.count or not entry.cases:
             own = replace(selection, count=selection.count or entry.count)
+            if is_regression or (task.settings.critical and entry.count):
+                # The suite says how many must pass. The baseline's cases would hide that it asks for fewer.
+                own = replace(own, baseline={})
             cases += _own_cases(plan, task, own, is_regression or task.settings.critical)
         yield task, [replace(case, critical=True) for case in cases] if is_regression else cases
 
