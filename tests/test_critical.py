@@ -168,3 +168,12 @@ def test_run_against_does_not_make_up_for_a_lowered_count(kind, critical):
     slider_task(goal="signal('time') > 0.01", critical=critical)
     baseline = run(suite({"count": 2}, kind=kind))
     assert ee.run_against(baseline, suite({"count": 1}, kind=kind), "idle", workers=1).exit_status == 3
+
+
+@pytest.mark.parametrize("entry, status", [({"count": 1}, 3), ({"cases": [HELD_OUT]}, 0)])
+def test_a_regrade_lacks_the_new_cases_that_a_regression_suite_would_run(entry, status):
+    works = {"goal": "signal('time') > 0.01"}
+    slider_task(**works)
+    original = run(suite(entry))
+    for change in ({"cases": [TUNING]}, {"vary": {"robot.swing": {"grid": [0.9]}}}):
+        assert ee.grade(original, task=slider_task(**works | change)).exit_status == status

@@ -157,6 +157,7 @@ def test_a_change_to_any_key_of_the_manifest_leaves_no_answer_unless_it_is_harml
         "split": "tuning",
         "task_hashes": {},
         "critical_in_suites": ["test"],
+        "regression_tasks": ["test"],
         "policy_timeout": 29.0,
         "format_version": 0,
         "embodied_evals": "9.9",
@@ -166,7 +167,8 @@ def test_a_change_to_any_key_of_the_manifest_leaves_no_answer_unless_it_is_harml
     }
     assert original.manifest.keys() - changes.keys() == {"tasks"}
     passing = {key for key, value in changes.items() if gate(**{key: value}).passed}
-    assert passing == {"created", "notes", "policy", "split", "task_hashes", "critical_in_suites", "policy_timeout"}
+    of_suites = {"critical_in_suites", "regression_tasks"}
+    assert passing == {"created", "notes", "policy", "split", "task_hashes", "policy_timeout", *of_suites}
 
 
 @pytest.mark.parametrize("key", ["terms", "code", "from_a_later_release"])

@@ -32,6 +32,8 @@ ENDED_EARLY = "Stopped after"
 """How the note starts that a run leaves if it stops before its last trial."""
 CRITICAL_IN_SUITES = "critical_in_suites"
 """In a manifest: the tasks of which a suite made cases critical."""
+REGRESSION_TASKS = "regression_tasks"
+"""In a manifest: the tasks whose own cases, listed and drawn, a regression suite ran."""
 KEPT = "kept"
 """In a manifest: for each task with a `keep` list, the tasks that it stands for."""
 

@@ -13,7 +13,7 @@ from embodied_evals.errors import InputError, Interrupted, Place
 from embodied_evals.policies.identity import PolicyIdentity
 from embodied_evals.policies.loading import PolicySource
 from embodied_evals.recording.episode import End, read_episode
-from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, KEPT, Experiment
+from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, KEPT, REGRESSION_TASKS, Experiment
 from embodied_evals.recording.journal import Journal, default_folder, new_folder
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Verdict
@@ -116,6 +116,7 @@ class Bench:
             "engine": self._engine,
             "notes": notes,
             CRITICAL_IN_SUITES: sorted(self._plan.critical_in_suites),
+            REGRESSION_TASKS: sorted(self._plan.regression_tasks),
         }
         if kept := kept_by_task(self._plan.tasks):
             provenance[KEPT] = kept

@@ -14,7 +14,7 @@ from embodied_evals.grading.binding import check_rules
 from embodied_evals.grading.grader import ARRAYS, episode_trace, episode_world, grade_episode
 from embodied_evals.grading.recorded import NOT_GRADED
 from embodied_evals.recording.episode import End, read_episode
-from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, KEPT, Experiment, folder_of
+from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, KEPT, REGRESSION_TASKS, Experiment, folder_of
 from embodied_evals.recording.journal import Journal, check_free, new_folder
 from embodied_evals.recording.opinions import ANSWERS, LABELS
 from embodied_evals.recording.tables import episode_path
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     import pandas
 
 _EPISODES_A_WORKER = 150
-_COPIED = ("policy", "policy_timeout", "engine", "seed", "split", "logs", CRITICAL_IN_SUITES)
+_COPIED = ("policy", "policy_timeout", "engine", "seed", "split", "logs", CRITICAL_IN_SUITES, REGRESSION_TASKS)
 
 
 class Change(NamedTuple):
@@ -179,7 +179,9 @@ def grade(
 def _marked_critical(verdicts: Iterable[Verdict], name: str, new: Task, original: Experiment) -> Iterator[Verdict]:
     """The cases of the task `name` are critical where `new` says so. So are those that a suite may have marked."""
     may_be_in_a_suite = name in original.manifest.get(CRITICAL_IN_SUITES, [name])
-    marked = {replace(case, task=name).id for case in listed_cases(new, new.settings.cases) if case.critical}
+    is_regression = _is_regression_task(name, original)
+    cases = listed_cases(replace(new, name=name), new.settings.cases)
+    marked = {case.id for case in cases if case.critical or is_regression}
     for verdict in verdicts:
         case = verdict.trial.case
         if case.task == name:
@@ -194,10 +196,21 @@ def _critical_and_lacking(name: str, new: Task, original: Experiment) -> list[Tr
         return []
     task, seed = replace(new, name=name), original.manifest.get("seed", 0)
     cases = listed_cases(task, task.settings.cases)
-    if task.settings.critical and task.settings.vary != original.tasks[name].settings.vary:
+    are_all_critical = task.settings.critical or _is_regression_task(name, original)
+    if are_all_critical and task.settings.vary != original.tasks[name].settings.vary:
         cases += make_cases(task, None, seed, original.manifest["split"])
     present = {verdict.trial.case.id for verdict in original.verdicts}
-    return [Trial(case, 0, seed) for case in merged(cases) if case.critical and case.id not in present]
+    critical = [replace(case, critical=True) for case in merged(cases) if case.critical or are_all_critical]
+    return [Trial(case, 0, seed) for case in critical if case.id not in present]
+
+
+def _is_regression_task(name: str, original: Experiment) -> bool:
+    """Where the manifest does not say, it may be one if all of its cases are critical."""
+    if REGRESSION_TASKS in original.manifest:
+        return name in original.manifest[REGRESSION_TASKS]
+    cases = (verdict.trial.case for verdict in original.verdicts)
+    may_be_in_a_suite = name in original.manifest.get(CRITICAL_IN_SUITES, [name])
+    return may_be_in_a_suite and all(case.critical for case in cases if case.task == name)
 
 
 def _not_regraded(recorded: Task, new: Task) -> list[str]:

@@ -37,6 +37,8 @@ class Plan:
     head_start: HeadStart | None = None
     critical_in_suites: set[str] = field(default_factory=set)
     """The tasks of which a suite makes cases critical."""
+    regression_tasks: set[str] = field(default_factory=set)
+    """Those whose own cases, listed and drawn, a regression suite runs."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,8 @@ def _expand(target: Target, plan: Plan, selection: _Selection) -> Iterator[tuple
             if is_regression or (task.settings.critical and entry.count):
                 # The suite says how many must pass. The baseline's cases would hide that it asks for fewer.
                 own = replace(own, baseline={})
+            if is_regression:
+                plan.regression_tasks.add(task.name)
             cases += _own_cases(plan, task, own, is_regression or task.settings.critical)
         yield task, [replace(case, critical=True) for case in cases] if is_regression else cases
 
