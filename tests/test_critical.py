@@ -177,3 +177,17 @@ def test_a_regrade_lacks_the_new_cases_that_a_regression_suite_would_run(entry, 
     original = run(suite(entry))
     for change in ({"cases": [TUNING]}, {"vary": {"robot.swing": {"grid": [0.9]}}}):
         assert ee.grade(original, task=slider_task(**works | change)).exit_status == status
+
+
+@pytest.mark.parametrize("kind", ["regression", "capability"])
+def test_the_saved_cases_of_a_kept_suite_must_be_run(kind):
+    works = {"goal": "signal('time') > 0.01"}
+    slider_task(**works), suite({"cases": [TUNING]}, kind=kind)
+    main = slider_task("main", behavior={"keep": ["suite.yaml"]}, **works)
+    without = run([main, "slider.yaml"], cases=1)
+    [question] = ee.compare(without, ee.grade(without, task=main)).gate.open_questions
+    assert question.endswith("on: main slider suite.yaml")
+    whole = run([main, "suite.yaml"], cases=1)
+    assert ee.compare(whole, ee.grade(whole)).gate.passed
+    weaker = ee.grade(whole, task=slider_task("main", behavior={"keep": ["slider"]}, **works))
+    assert ee.compare(whole, weaker).gate.passed is None

@@ -9,7 +9,7 @@ import pandas as pd
 from embodied_evals.compare.pairing import Pairs, case_names, trial_counts
 from embodied_evals.compare.results import Results
 from embodied_evals.recording.episode import End
-from embodied_evals.recording.experiment import ENDED_EARLY, JOURNAL, kept_tasks
+from embodied_evals.recording.experiment import ENDED_EARLY, JOURNAL, KEPT_SUITES, kept_tasks
 from embodied_evals.words import count
 
 
@@ -37,13 +37,40 @@ def gaps_in_experiments(baseline: Results, candidate: Results) -> Iterator[str]:
         advice = "Run both with --split all, or give it more to `vary`."
         yield f"No trial of {', '.join(empty)} was run, as when a split has no case of a task. {advice}"
 
-    run_by_both = baseline.rules.keys() & candidate.rules.keys()
-    if absent := sorted(kept_by_either(baseline, candidate) - run_by_both):
-        if candidate.is_of_logs:
-            advice = "Logs have one task. Import both with a task that has no keep list."
-        else:
-            advice = f"Run both policies on: {' '.join(dict.fromkeys([*candidate.rules, *absent]))}"
-        yield f"A keep list names {', '.join(absent)}, which the two did not both run. {advice}"
+    yield from _kept_and_not_run(baseline, candidate)
+
+
+def _kept_and_not_run(baseline: Results, candidate: Results) -> Iterator[str]:
+    tasks_run = baseline.rules.keys() & candidate.rules.keys()
+    absent_tasks = kept_by_either(baseline, candidate) - tasks_run
+    absent_suites = set()
+    for suite, task, ids in [*_kept_suites(baseline), *_kept_suites(candidate)]:
+        if task not in tasks_run or any(ids - set(side.by_task[task]["case"]) for side in (baseline, candidate)):
+            absent_suites.add(suite)
+            absent_tasks.discard(task)
+    absent = sorted(absent_tasks | absent_suites)
+    if not absent:
+        return
+    if candidate.is_of_logs:
+        advice = "Logs have one task. Import both with a task that has no keep list."
+    else:
+        how = ", with --split all and without --cases," if absent_suites else ""
+        advice = f"Run both policies{how} on: {' '.join(dict.fromkeys([*candidate.rules, *absent]))}"
+    in_full = " in full" if absent_suites else ""
+    yield f"A keep list names {', '.join(absent)}, which the two did not both run{in_full}. {advice}"
+
+
+def _kept_suites(side: Results) -> Iterator[tuple[str, str, set[str]]]:
+    """Each suite that a keep list names, with each of its tasks and the ids of the cases that it writes out."""
+    for suites in side.manifest.get(KEPT_SUITES, {}).values():
+        for suite, cases in suites.items():
+            yield from ((suite, task, set(ids)) for task, ids in cases.items())
+
+
+def suites_kept_by_baseline_alone(baseline: Results, candidate: Results) -> set[str]:
+    """Those with a case that no keep list of the candidate asks for."""
+    still_kept = {case for _, _, ids in _kept_suites(candidate) for case in ids}
+    return {suite for suite, _, ids in _kept_suites(baseline) if ids - still_kept}
 
 
 def gaps_in_pairs(pairs: Pairs, show_heldout: bool) -> Iterator[str]:

@@ -12,7 +12,12 @@ from embodied_evals.compare.advice import ways_to_an_answer
 from embodied_evals.compare.baselines import doubts_if_crashed, doubts_if_worthless
 from embodied_evals.compare.decision import Criteria, Decision
 from embodied_evals.compare.differences import obstacles
-from embodied_evals.compare.evidence import gaps_in_experiments, gaps_in_pairs, kept_by_either
+from embodied_evals.compare.evidence import (
+    gaps_in_experiments,
+    gaps_in_pairs,
+    kept_by_either,
+    suites_kept_by_baseline_alone,
+)
 from embodied_evals.compare.judgement import Judgement
 from embodied_evals.compare.pairing import Pairs, case_names
 from embodied_evals.compare.results import trial_keys
@@ -85,6 +90,8 @@ def _lowered_demands(pairs: Pairs, show_heldout: bool) -> Iterator[str]:
         yield f"Only the baseline has these cases of {task} as critical, or in a regression suite: {cases}. {advice}"
     if dropped := sorted(kept_tasks(pairs.baseline.manifest) - kept_tasks(pairs.candidate.manifest)):
         yield f"Only the baseline has {', '.join(dropped)} in a keep list. {advice}"
+    elif suites := sorted(suites_kept_by_baseline_alone(pairs.baseline, pairs.candidate)):
+        yield f"Only the baseline has all the cases of {', '.join(suites)} in a keep list. {advice}"
 
 
 def _newly_broken_rules(

@@ -11,7 +11,7 @@ import numpy as np
 from embodied_evals.compare.results import Results, trial_keys
 from embodied_evals.errors import InputError
 from embodied_evals.recording.episode import End, read_episode
-from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, KEPT, REGRESSION_TASKS
+from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, KEPT, KEPT_SUITES, REGRESSION_TASKS
 
 Key = tuple[str, ...]
 
@@ -154,6 +154,7 @@ HARMLESS_IN_A_MANIFEST = (
     Harmless(CRITICAL_IN_SUITES, "which cases are critical is compared case by case"),
     Harmless(REGRESSION_TASKS, "which cases are critical is compared case by case"),
     Harmless(KEPT, "which tasks are kept is compared as a whole"),
+    Harmless(KEPT_SUITES, "which cases are kept is compared as a whole"),
     Harmless("logs", "each fleet has its own"),
     Harmless("tasks", "each task that both have is walked"),
     Harmless("task_hashes", "they follow from the tasks"),

@@ -36,6 +36,8 @@ REGRESSION_TASKS = "regression_tasks"
 """In a manifest: the tasks whose own cases, listed and drawn, a regression suite ran."""
 KEPT = "kept"
 """In a manifest: for each task with a `keep` list, the tasks that it stands for."""
+KEPT_SUITES = "kept_suites"
+"""In a manifest: for each task, each suite in its `keep` list, with the ids of its saved and listed cases by task."""
 
 
 class Experiment:

@@ -13,7 +13,7 @@ from embodied_evals.errors import InputError, Interrupted, Place
 from embodied_evals.policies.identity import PolicyIdentity
 from embodied_evals.policies.loading import PolicySource
 from embodied_evals.recording.episode import End, read_episode
-from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, KEPT, REGRESSION_TASKS, Experiment
+from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, KEPT, KEPT_SUITES, REGRESSION_TASKS, Experiment
 from embodied_evals.recording.journal import Journal, default_folder, new_folder
 from embodied_evals.recording.tables import episode_path
 from embodied_evals.recording.verdict import Verdict
@@ -30,7 +30,7 @@ from embodied_evals.rollout.wave import BaseRig
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.files import ListedCase
-from embodied_evals.spec.plan import Plan, kept_by_task
+from embodied_evals.spec.plan import Plan, kept_by_task, kept_suites_by_task
 
 _TRIALS_A_WORKER = 8
 _LONGEST_TIMEOUT = 1e9
@@ -120,6 +120,8 @@ class Bench:
         }
         if kept := kept_by_task(self._plan.tasks):
             provenance[KEPT] = kept
+        if suites := kept_suites_by_task(self._plan.tasks):
+            provenance[KEPT_SUITES] = suites
         return provenance
 
     def create(self, out: Path | None, word: str = "", **provenance: Any) -> None:

@@ -14,7 +14,14 @@ from embodied_evals.grading.binding import check_rules
 from embodied_evals.grading.grader import ARRAYS, episode_trace, episode_world, grade_episode
 from embodied_evals.grading.recorded import NOT_GRADED
 from embodied_evals.recording.episode import End, read_episode
-from embodied_evals.recording.experiment import CRITICAL_IN_SUITES, KEPT, REGRESSION_TASKS, Experiment, folder_of
+from embodied_evals.recording.experiment import (
+    CRITICAL_IN_SUITES,
+    KEPT,
+    KEPT_SUITES,
+    REGRESSION_TASKS,
+    Experiment,
+    folder_of,
+)
 from embodied_evals.recording.journal import Journal, check_free, new_folder
 from embodied_evals.recording.opinions import ANSWERS, LABELS
 from embodied_evals.recording.tables import episode_path
@@ -24,7 +31,7 @@ from embodied_evals.scene.world import Stage
 from embodied_evals.spec.cases import Trial, listed_cases, make_cases, merged
 from embodied_evals.spec.code import import_code
 from embodied_evals.spec.fields import listed
-from embodied_evals.spec.plan import kept_by_task
+from embodied_evals.spec.plan import kept_by_task, kept_suites_by_task
 from embodied_evals.spec.task import Task, load_task
 from embodied_evals.words import count
 
@@ -136,6 +143,7 @@ def grade(
         import_code(plugin, "plugin")
     tasks, verdicts, notes = dict(original.tasks), original.verdicts, []
     kept = dict(original.manifest.get(KEPT, {}))
+    kept_suites = dict(original.manifest.get(KEPT_SUITES, {}))
     for new in (each if isinstance(each, Task) else load_task(each) for each in listed(task)):
         name = next(iter(tasks)) if len(tasks) == 1 else new.name
         if name not in tasks:
@@ -153,6 +161,9 @@ def grade(
         kept.pop(name, None)
         if keeps := kept_by_task(tasks).get(name):
             kept[name] = keeps
+        kept_suites.pop(name, None)
+        if suites := kept_suites_by_task(tasks).get(name):
+            kept_suites[name] = suites
     tasks = {name: each.with_safety(listed(safety)) for name, each in tasks.items()}
     for each in tasks.values():
         check_rules(Stage(each), original.is_of_logs, is_recorded=True)
@@ -161,6 +172,8 @@ def grade(
     copied: dict[str, Any] = {key: original.manifest[key] for key in _COPIED if key in original.manifest}
     if kept:
         copied[KEPT] = kept
+    if kept_suites:
+        copied[KEPT_SUITES] = kept_suites
     if original.search:
         copied["search"] = {"kind": original.search["kind"]}
     with Journal(path) as journal:

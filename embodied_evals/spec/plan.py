@@ -18,6 +18,8 @@ from embodied_evals.spec.task import Task, load_task, read_task
 from embodied_evals.spec.vary import apply_values
 
 Target = str | Path | Task
+SuiteCases = dict[str, list[str]]
+"""The ids of a suite's saved and listed cases, by task."""
 
 
 class HeadStart(NamedTuple):
@@ -61,6 +63,17 @@ def kept_by_task(tasks: Mapping[str, Task]) -> dict[str, list[str]]:
     return kept
 
 
+def kept_suites_by_task(tasks: Mapping[str, Task]) -> dict[str, dict[str, SuiteCases]]:
+    """For each task whose `keep` list names suites, the cases that each of those writes out."""
+    kept: dict[str, dict[str, SuiteCases]] = {}
+    for name, task in tasks.items():
+        for reference in task.settings.behavior.keep:
+            document = _kept_file(reference, task.source.place("behavior", "keep"), tasks)
+            if document is not None and is_suite(document):
+                kept.setdefault(name, {})[reference] = _written_cases(document)
+    return kept
+
+
 def name_in(reference: str) -> str:
     """The name of a task that a path or name stands for, unless its file gives another."""
     path = Path(reference)
@@ -68,18 +81,39 @@ def name_in(reference: str) -> str:
 
 
 def _tasks_named(reference: str, place: Place, running: Collection[str]) -> list[str]:
+    document = _kept_file(reference, place, running)
+    if document is None:
+        # It may be the `name:` of a task. The gate has no answer until that has run.
+        return [reference if reference in running else name_in(reference)]
+    if is_suite(document):
+        return list(_written_cases(document))
+    return [document.validate(TaskFile).name or document.path.stem]
+
+
+def _kept_file(reference: str, place: Place, running: Collection[str]) -> Document | None:
     if reference in running:
-        return [reference]
+        return None
     try:
         file = locate("task", reference, place)
     except InputError:
-        # It may be the `name:` of a task. The gate has no answer until that has run.
-        return [name_in(reference)]
-    documents = [read_document(file)]
-    if is_suite(suite := documents[0]):
-        entries = enumerate(suite.validate(SuiteFile).tasks)
-        documents = [read_document(locate("task", each.task, suite.place("tasks", i, "task"))) for i, each in entries]
-    return [document.validate(TaskFile).name or document.path.stem for document in documents]
+        return None
+    return read_document(file)
+
+
+def _written_cases(document: Document) -> SuiteCases:
+    """For each task of a suite, the ids of the saved and listed cases that the suite runs."""
+    suite, ids = document.validate(SuiteFile), dict[str, list[str]]()
+    for index, entry in enumerate(suite.tasks):
+        file = read_document(locate("task", entry.task, document.place("tasks", index, "task")))
+        settings = file.validate(TaskFile)
+        name = settings.name or file.path.stem
+        cases = [Case(name, each.values) for each in entry.cases]
+        if entry.count or not entry.cases:
+            listed = merged([Case(name, each.values, critical=each.critical) for each in settings.cases])
+            are_all_critical = suite.kind == "regression" or settings.critical
+            cases += listed[: entry.count] + [case for case in listed if case.critical or are_all_critical]
+        ids[name] = sorted({*ids.get(name, ()), *(case.id for case in cases)})
+    return ids
 
 
 def is_suite(document: Document) -> bool:
