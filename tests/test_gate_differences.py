@@ -251,3 +251,14 @@ def test_a_regrade_does_not_launder_an_older_release(original, monkeypatch):
     monkeypatch.setattr("embodied_evals.recording.journal.__version__", "9.9")
     regraded, new = ee.grade(original, out="regraded"), amend(copied(original.path, "new"), embodied_evals="9.9")
     assert "was recorded by embodied_evals" in ee.compare(regraded, new).gate.open_questions[0]
+
+
+def test_the_spacing_of_a_condition_is_harmless():
+    def recorded(rule):
+        supervisor = {"policy": "idle", "when": f"not {rule}", "until": rule}
+        file = lift(goal=rule, milestones=[rule], safety={"up": rule}, supervisor=supervisor, time_limit=0.6)
+        return load_results(run(file, rising, cases=1))
+
+    baseline = recorded("z(tool) > 0.1")
+    assert obstacles(baseline, recorded("z( tool )>0.1"), "progress") == []
+    assert obstacles(baseline, recorded("z(tool) >= 0.1"), "progress")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -95,6 +96,22 @@ def _candidate_has_it(difference: Difference) -> bool:
     return difference.values[1] is True
 
 
+def _rules_parse_alike(difference: Difference) -> bool:
+    try:
+        return _parsed(difference.values[0]) == _parsed(difference.values[1])
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+
+
+def _parsed(rules: Any) -> Any:
+    """The syntax tree, as text, of a rule or of each in a list."""
+    if isinstance(rules, list):
+        return [_parsed(rule) for rule in rules]
+    if isinstance(rules, str):
+        return ast.dump(ast.parse(" ".join(rules.split()), mode="eval"))
+    return rules
+
+
 def _are_logs(difference: Difference) -> bool:
     return all(side.is_of_logs for side in difference.sides)
 
@@ -175,6 +192,11 @@ HARMLESS_IN_A_TASK = (
     Harmless("task.reference", "only `check` runs it", _no_policy_is_built_in),
     Harmless("task.milestones", "they decide only progress", _measure_is_passing),
     Harmless(f"task.safety.{ORDER}", "every rule must pass, in any order"),
+    Harmless("task.goal", "it is only spaced otherwise", _rules_parse_alike),
+    Harmless("task.milestones", "they are only spaced otherwise", _rules_parse_alike),
+    Harmless("task.safety.*.rule", "it is only spaced otherwise", _rules_parse_alike),
+    Harmless("task.supervisor.when", "it is only spaced otherwise", _rules_parse_alike),
+    Harmless("task.supervisor.until", "it is only spaced otherwise", _rules_parse_alike),
     Harmless("task.vary", "a case's id is a hash of its values", _cases_are_the_same),
     Harmless("task.name", "it only labels the episodes of logs", _are_logs),
 )
