@@ -70,7 +70,10 @@ def kept_suites_by_task(tasks: Mapping[str, Task]) -> dict[str, dict[str, SuiteC
         for reference in task.settings.behavior.keep:
             document = _kept_file(reference, task.source.place("behavior", "keep"), tasks)
             if document is not None and is_suite(document):
-                kept.setdefault(name, {})[reference] = _written_cases(document)
+                suites = kept.setdefault(name, {})
+                # An experiment does not name the user's folders.
+                shown = document.path.name if Path(reference).is_absolute() else reference
+                suites[reference if shown in suites else shown] = _written_cases(document)
     return kept
 
 
