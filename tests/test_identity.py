@@ -50,6 +50,7 @@ WAYS = {
         NATIVE + "W = 'w.dat'\ndef train(): save(W)\nact = lambda o: [read(W)]",
     ),
     "native, by a pattern": ("app/a_v2.h5", NATIVE + "def act(obs): return [read(f'{HERE}/{chr(97)}_v2.h5')]"),
+    "native, by a built path": ("m/arm_v2.xml", NATIVE + "act = lambda o: [read(f'm/arm_v{1 + 1}.xml')]"),
     "native, in a folder": (
         "ckpt/m.safetensors",
         NATIVE + "def act(obs): return [read(os.path.join('ckpt', os.listdir('ckpt')[0]))]",
@@ -317,6 +318,25 @@ def test_what_a_child_imports_counts(words, no_workers):
     write("planner.py", "import gains"), write("gains.py", "")
     write("p.py", f"import subprocess, sys\nsubprocess.run([sys.executable, {words}])\ndef act(obs): return [0]")
     assert list(run(slider_task(), "p.py:act").manifest["policy"]["files"]) == ["gains.py", "p.py", "planner.py"]
+
+
+@pytest.mark.parametrize("start", ["os.system(sys.executable + ' planner.py')", "Pool(1).submit(planner.go).result()"])
+def test_what_a_child_names_counts(start, no_workers, monkeypatch):
+    monkeypatch.setenv("ARM_GAIN", "1"), write("g_1.json", "1")
+    write("planner.py", "import os\ndef go(n=1): return open(f'g_{n}.json').read(), os.getenv('ARM_GAIN')")
+    imports = "import planner\nfrom concurrent.futures import ProcessPoolExecutor as Pool"
+    write("p.py", f"{HERE}{imports}\n{start}\ndef act(obs): return [0]")
+    policy = policy_of(slider_task())
+    assert "g_1.json" in policy["files"] and "env:ARM_GAIN" in policy["lookups"]
+
+
+def test_nearby_weights_a_file_saved_again_and_a_childs_output_do_not_stop_a_resume(no_workers):
+    write("data/c.txt", "0"), write("data/last.pt", "1")
+    saving = "DATA = Path('data')\nC = (DATA / 'c.txt').read_text()\n(DATA / 'c.txt').write_text(C)"
+    write("p.py", f"{HERE}import subprocess\n{saving}\nact = lambda o: [subprocess.call(['touch', 'alive.txt'])]")
+    task, options = slider_task(time_limit=0.1), {"cases": 2, "out": "out", "resume": True}
+    cut_off(run(task, "p.py:act", **options)), write("data/last.pt", "2")
+    assert list(policy_of(task, **options)["files"]) == ["data/c.txt", "p.py"]
 
 
 def test_the_launcher_an_hdf5_output_and_the_experiment_are_no_inputs(no_workers, monkeypatch):

@@ -6,13 +6,13 @@ import contextlib
 import filecmp
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
 
 from embodied_evals.guest.imports import modules_of_script
-from embodied_evals.guest.mentions import NATIVE_FORMATS, Mentions, is_experiment
+from embodied_evals.guest.mentions import NATIVE_FORMATS, Mentions, constants_of, is_experiment
 from embodied_evals.guest.onnx_files import external_files
 from embodied_evals.guest.ownership import absolute, is_within
 from embodied_evals.guest.path_uses import PathUses
@@ -21,6 +21,7 @@ from embodied_evals.guest.trial_files import TrialFiles
 from embodied_evals.guest.variables import Variables
 
 _LIBRARY_SUFFIXES = {".so", ".dylib", ".pyd"}
+_LARGEST_REWRITE = 2**20
 
 
 def texts_in(arguments: Any) -> Iterator[str]:
@@ -73,9 +74,11 @@ class FileWatch:
         self._missed_in_loading: set[Path] = set()
         self._wanted: set[Path] = set()
         """What was missing as the code loaded, and no trial has written."""
+        self._missed_by_child: set[Path] = set()
+        self._before_rewrite: dict[Path, bytes] = {}
         self._handles: dict[Path, _Handle] = {}
         self._news: list[Sighting] = []
-        self._texts_followed = 0
+        self._followed = (0, 0)
         self._lock = threading.RLock()
 
     @property
@@ -100,6 +103,25 @@ class FileWatch:
         for module in modules_of_script(file) if file.suffix == ".py" else ():
             if module not in self._stamps and module not in self._written:
                 self._sight(module)
+
+    def runs_elsewhere(self, script: Path) -> None:
+        """In a child, so the files and variables that it names are all there is to go by."""
+        if script in self.mentions.children:
+            return
+        with self._lock:
+            self.may_run(script)
+            for module in modules_of_script(script):
+                with contextlib.suppress(OSError, SyntaxError, ValueError):
+                    code = compile(module.read_bytes(), module, "exec", dont_inherit=True)
+                    self.mentions.add_child(code)
+                    self.variables.may_read(constants_of(code))
+
+    def child_may_make(self, paths: Iterable[Path]) -> None:
+        """Call it just before the child starts."""
+        for path in paths:
+            if not presence_of(path):
+                self._missed_by_child.add(path)
+                self.looked_for(path)
 
     def read(self, path: str | Path) -> None:
         file = absolute(path)
@@ -147,6 +169,7 @@ class FileWatch:
         self._answer(listing, Kind.LISTING, "/".join(names))
 
     def wrote(self, path: Path, is_afresh: bool, is_unique: bool = False) -> None:
+        self._note_rewrite(path)
         self.trials.wrote(path, is_afresh, is_unique)
         self.add_output(path)
         if (path.parent, Kind.TEST) in self._answers:
@@ -205,6 +228,7 @@ class FileWatch:
         """What was met, or has changed, since the last call."""
         with self._lock:
             self._find_unseen_writes()
+            self._excuse_rewrites()
             self._follow_mentions()
             # Code counts as it was when it was loaded. Data may have been read again, unseen.
             for path in [path for path in self._stamps if path.suffix != ".py"]:
@@ -242,11 +266,33 @@ class FileWatch:
         self._answers.pop((path, Kind.TEST), None)
         self.add_output(path)
 
+    def _note_rewrite(self, path: Path) -> None:
+        """An input is hashed only once it has been told of, and by then its first content may be gone."""
+        is_as_read = path in self._opened and stamp_of(path) == self._stamps.get(path)
+        with contextlib.suppress(OSError):
+            if is_as_read and path.stat().st_size <= _LARGEST_REWRITE:
+                self._before_rewrite.setdefault(path, path.read_bytes())
+
+    def _excuse_rewrites(self) -> None:
+        """A file that has been rewritten with the same bytes has not changed."""
+        rewritten, self._before_rewrite = self._before_rewrite, {}
+        for path, content in rewritten.items():
+            stamp = stamp_of(path)
+            with contextlib.suppress(OSError):
+                if path.read_bytes() == content:
+                    told = (str(path), Kind.FILE)
+                    self._news = [
+                        each._replace(stamp=stamp) if (each.path, each.kind) == told else each for each in self._news
+                    ]
+
     def _find_unseen_writes(self) -> None:
         """Those of native code and of other programs, and those through a handle."""
         missed, self._missed_in_loading = self._missed_in_loading, set()
         for path in filter(presence_of, missed):
             self._disown(path)
+        missed, self._missed_by_child = self._missed_by_child, set()
+        for path in filter(stamp_of, missed - self._opened - self._written):
+            self.wrote(path, is_afresh=True)
         for path, handle in list(self._handles.items()):
             stamp = stamp_of(path)
             if stamp != handle.stamp:
@@ -277,22 +323,24 @@ class FileWatch:
     def _follow_mentions(self) -> None:
         """Take in the files that the code mentions, and that nothing was seen to open."""
         mentions = self.mentions
-        if len(mentions.texts) == self._texts_followed:
+        counts = len(mentions.texts), len(mentions.children)
+        if counts == self._followed:
             return
-        self._texts_followed = len(mentions.texts)
+        self._followed = counts
+        uses = PathUses(mentions.sources, mentions.children)
         folders = {path.parent for path in (*mentions.sources, *self._opened)} | {self._home or self._workdir}
-        found, in_workdir = mentions.files(folders - {self._workdir}), mentions.files([self._workdir])
+        found = mentions.files(folders - {self._workdir}, uses, self._opened)
+        in_workdir = mentions.files([self._workdir], uses, self._opened)
         for path in self._wanted & {*found, *in_workdir}:
             if path.suffix in NATIVE_FORMATS and path not in self._handles:
                 self._fetched(path)
         if {*found, *in_workdir} <= self._opened | self._written:
             return
-        uses = PathUses(sorted(mentions.sources))
         for path, text in in_workdir.items():
             twin = self._twin_of(path)
             if text and text in uses.bare and twin not in self._opened:
                 self._relative.add(path)
-            if not twin or path in self._relative:
+            if not twin or path in self._relative or "*" in text:
                 found[path] = text
         unseen = {path for path in found.keys() - self._written if not uses.is_output(path)}
         for path in sorted(unseen - self._opened):

@@ -8,13 +8,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
+import multiprocessing.reduction
 import os
 import pathlib
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, Protocol
 
 from embodied_evals.guest.bytecode import Import
@@ -25,8 +27,10 @@ from embodied_evals.guest.ownership import absolute
 
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _AFRESH = os.O_TRUNC | os.O_EXCL
+_HDF5_FLAGS = {"r": os.O_RDONLY, "r+": os.O_RDWR, "a": os.O_RDWR | os.O_CREAT}
 _NO_FOLDER = (None, -1)
 """As `dir_fd`: the path is from the working folder."""
+_WORD = re.compile(r"""[^\s<>|;&'"]+""")
 _in_hook = threading.local()
 _listed_names: dict[int, str] = {}
 """The very strings that going through `os.environ` last gave, by which a copy of it is told from a question."""
@@ -53,10 +57,12 @@ def install(active: Callable[[], Watched | None]) -> None:
     for name in ("__getitem__", "__setitem__", "__delitem__"):
         setattr(environment, name, _announcing(getattr(environment, name), f"environ.{name}"))
     environment.__iter__ = _remembering(environment.__iter__)
+    pickler: Any = multiprocessing.reduction.ForkingPickler
+    pickler.reducer_override = _announce_sending
 
 
 def watch_hdf5() -> None:
-    """Once h5py has been imported. It writes its files natively, and they look like weights."""
+    """Once h5py has been imported. It opens its files natively."""
     kind: Any = getattr(sys.modules.get("h5py"), "File", None)
     if kind is None or hasattr(kind.__init__, "is_watched"):
         return
@@ -64,8 +70,7 @@ def watch_hdf5() -> None:
 
     @functools.wraps(original)
     def announced(file: Any, name: Any, mode: Any = "r", *arguments: Any, **options: Any) -> None:
-        if mode in ("w", "w-", "x"):
-            _audit("open", (name, mode, os.O_WRONLY | os.O_TRUNC))
+        _audit("open", (name, mode, _HDF5_FLAGS.get(mode, os.O_WRONLY | os.O_TRUNC)))
         original(file, name, mode, *arguments, **options)
 
     vars(announced)["is_watched"] = True
@@ -143,6 +148,13 @@ def _remembering(method: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Iter
         return iter(names)
 
     return remembered
+
+
+def _announce_sending(pickler: Any, value: Any) -> Any:
+    """Of a function or a class that goes to another process, as in a pool. It is then pickled as usual."""
+    if issubclass(type(value), (FunctionType, type)):
+        _audit("multiprocessing.send", (sys.modules.get(value.__module__),))
+    return NotImplemented
 
 
 def _caller() -> FrameType | None:
@@ -293,8 +305,8 @@ def _on_exec(scope: Watched, code: Any) -> None:
 
 
 def _on_child(scope: Watched, program: Any, arguments: Any, folder: Any, environment: Any) -> None:
-    """The user's scripts and modules that its command line names."""
-    words = [word for each in arguments for word in _path_of(each).split()] if isinstance(arguments, list) else []
+    """The user's scripts and modules that its command line names, and the files that it may make."""
+    words = [word for each in arguments for word in _WORD.findall(_path_of(each))]
     workdir = absolute(_path_of(folder))
     scripts = [absolute(workdir / word) for word in words if word.endswith(".py")]
     for flag, module in zip(words, words[1:]):
@@ -302,7 +314,20 @@ def _on_child(scope: Watched, program: Any, arguments: Any, folder: Any, environ
             scripts += files_of(Import(module, ("__main__",)), None, [str(workdir), *sys.path])
     for script in scripts:
         if scope.owns(script) and script.is_file() and not scope.files.has_written(script):
-            scope.files.may_run(script)
+            scope.files.runs_elsewhere(script)
+    if not _call(scope).is_ours:
+        named = (absolute(workdir / word) for word in (*words, *scope.files.mentions.child_texts))
+        scope.files.child_may_make(filter(scope.owns, named))
+
+
+def _on_command(scope: Watched, command: Any) -> None:
+    _on_child(scope, None, [command], None, None)
+
+
+def _on_sending(scope: Watched, module: Any) -> None:
+    file = getattr(module, "__file__", None)
+    if file and module.__name__ != "__main__" and scope.owns(file):
+        scope.files.runs_elsewhere(absolute(file))
 
 
 def _on_library(scope: Watched, file: Any) -> None:
@@ -341,6 +366,8 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "environ.__delitem__": _on_new_value,
     "exec": _on_exec,
     "subprocess.Popen": _on_child,
+    "os.system": _on_command,
+    "multiprocessing.send": _on_sending,
     "import": _on_import,
     "ctypes.dlopen": _on_library,
 }

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 from types import CodeType
 
 from embodied_evals.guest.bytecode import names_of
 from embodied_evals.guest.ownership import absolute, expanded, is_users, is_within
+from embodied_evals.guest.path_uses import PathUses
 
 NATIVE_FORMATS = (
     *(".onnx", ".ort", ".safetensors", ".h5", ".hdf5", ".keras", ".pt", ".pth", ".pt2", ".bin"),
     *(".tflite", ".pb", ".engine", ".trt", ".gguf", ".parquet", ".mjb"),
 )
-"""Files that are likely to be weights. In a folder that the code mentions, all of them count."""
+"""Files that are likely to be weights. In a folder that the code mentions by itself, all of them count."""
+_MODEL_FORMATS = (*NATIVE_FORMATS, ".xml", ".mjcf", ".urdf", ".sdf", ".usd", ".usda")
 WRITTEN_FOR_PEOPLE = (".log", ".html", ".md", ".mp4", ".gif", ".pdf")
 _SETTINGS_FORMATS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".txt", ".xml", ".urdf")
 _LARGEST_SETTINGS = 2**18
@@ -25,6 +28,8 @@ _PATH_IN_SETTINGS = re.compile(r"""[^\s\0"'=:,<>\[\]{}]*[./][^\s\0"'=:,<>\[\]{}]
 _WORD = re.compile(r"\w+")
 _WORD_IN_TEXT = re.compile(r"^\w+$|\b[A-Z][A-Z\d_]+\b|(?<=[$:{])\w+")
 _LAST_PLACEHOLDER = re.compile(r".*(\}|%\d*[sd]|\*)")
+_FILE_NAME = re.compile(r"[^\n\0]{0,250}\.[A-Za-z]\w*")
+_UNKNOWN_START = re.compile(r"^(\*/)+")
 _DEEPEST = 3
 _ROOTS = ("", ".", "..", "~")
 
@@ -37,6 +42,16 @@ class Mentions:
         self.words: set[str] = set()
         """Those that may name an environment variable, in lower case."""
         self.sources: set[Path] = set()
+        self.children: set[Path] = set()
+        """The sources that run in another process, where all that they open is unseen."""
+        self.child_texts: set[str] = set()
+        """The names of files in those."""
+        self._from_settings: set[str] = set()
+
+    def add_child(self, code: CodeType) -> None:
+        self.add_code(code)
+        self.children.add(absolute(code.co_filename))
+        self.child_texts.update(filter(_FILE_NAME.fullmatch, constants_of(code)))
 
     def add_code(self, code: CodeType) -> None:
         constants = list(constants_of(code))
@@ -51,23 +66,26 @@ class Mentions:
 
     def add_settings(self, file: Path) -> None:
         text = settings_in(file)
-        self.add_texts(_PATH_IN_SETTINGS.findall(text))
+        paths = _PATH_IN_SETTINGS.findall(text)
+        self.add_texts(paths)
+        self._from_settings.update(paths)
         self._add_words(_WORD.findall(text))
 
     def add_texts(self, texts: Iterable[str]) -> None:
         self.texts.update(text for text in texts if _PATH_LIKE.fullmatch(text) and text.strip("./~"))
 
-    def files(self, folders: Iterable[Path]) -> dict[Path, str]:
+    def files(self, folders: Iterable[Path], uses: PathUses, opened: Set[Path]) -> dict[Path, str]:
         """The files that the texts may mean when taken from these folders.
 
-        Each comes with its text; or with none, if it only has the looks of weights and lies in a likely place.
+        Each comes with its text or pattern; or with none, if it only has the looks of weights and lies in a likely place.
         """
         by_first_part: dict[str, list[str]] = {}
         for text in sorted(self.texts):
             by_first_part.setdefault(text.split("/")[0], []).append(text)
         found: dict[Path, str] = {}
         endings, level = self._endings(), set(folders)
-        visited = set(level)
+        visited, patterns = set(level), _file_patterns(uses)
+        matched: dict[Path, str] = {}
         for depth in range(_DEEPEST):
             named: dict[Path, str] = {}
             for folder in sorted(level):
@@ -76,13 +94,17 @@ class Mentions:
                 texts = (text for start in sorted(starts) for text in by_first_part[start])
                 named.update({absolute(folder / expanded(text)): text for text in texts})
                 holds_code = any(is_within(source, folder) for source in self.sources)
-                likely = endings if holds_code or not depth else NATIVE_FORMATS
+                is_passed = found.get(folder) not in self._from_settings and uses.only_leads_through(folder)
+                likely = endings if holds_code or is_passed or not depth else NATIVE_FORMATS
+                matched.update(_matches(folder, patterns, opened))
                 for name in names:
                     if name.endswith(likely):
                         found.setdefault(folder / name, "")
             found.update(named)
             level = {path for path in named.keys() - visited if os.path.isdir(path) and is_users(f"{path}/")}  # noqa: PTH112
             visited |= level
+        found = {path: text for path, text in found.items() if path.suffix not in WRITTEN_FOR_PEOPLE}
+        found.update({path: pattern for path, pattern in matched.items() if not found.get(path)})
         return {path: text for path, text in found.items() if _may_be_an_input(path)}
 
     def _add_words(self, words: Iterable[str]) -> None:
@@ -116,6 +138,22 @@ def constants_of(code: CodeType) -> Iterator[str]:
             pending += value.co_consts if isinstance(value, CodeType) else value
 
 
+def _file_patterns(uses: PathUses) -> list[str]:
+    """Python is seen to open all but models, unless it runs in a child."""
+    of_models = {each for each in uses.patterns if each.endswith(_MODEL_FORMATS)}
+    patterns = filter(_FILE_NAME.fullmatch, of_models | uses.child_patterns)
+    return sorted({_UNKNOWN_START.sub("", each) for each in patterns})
+
+
+def _matches(folder: Path, patterns: Iterable[str], opened: Set[Path]) -> Iterator[tuple[Path, str]]:
+    """If Python has opened one of a pattern's files, that shows which is meant."""
+    for pattern in patterns:
+        whole = Path(glob.escape(str(folder)), expanded(pattern))
+        paths = [absolute(path) for path in glob.glob(str(whole))]  # noqa: PTH207
+        if opened.isdisjoint(paths):
+            yield from ((path, pattern) for path in paths)
+
+
 def _listing(folder: Path) -> list[str]:
     try:
         return os.listdir(folder)  # noqa: PTH208
@@ -124,7 +162,7 @@ def _listing(folder: Path) -> list[str]:
 
 
 def _may_be_an_input(path: Path) -> bool:
-    if path.suffix in WRITTEN_FOR_PEOPLE or not os.path.isfile(path):  # noqa: PTH113
+    if path.suffix == ".log" or not os.path.isfile(path):  # noqa: PTH113
         return False
     return is_users(path) and not any(map(is_experiment, path.parents))
 

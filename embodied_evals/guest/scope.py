@@ -208,6 +208,7 @@ class _Loader(importlib.machinery.SourceFileLoader):
             super().exec_module(module)
             if scope.owns(self.path):
                 scope.modules[module.__name__] = module
+        hooks.watch_hdf5()
 
 
 class _Finder:
@@ -222,7 +223,7 @@ class _Finder:
             if spec is None:
                 continue
             if type(spec.loader) is importlib.machinery.SourceFileLoader and (
-                name in LIBRARIES or scope.owns(spec.loader.path)
+                name in (*LIBRARIES, "h5py") or scope.owns(spec.loader.path)
             ):
                 spec.loader = _Loader(name, spec.loader.path)
             return spec

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
 from embodied_evals.guest.sighting import Kind, Sighting
 
@@ -42,6 +42,12 @@ class Variables:
         if name not in self._read and not _OF_THE_SESSION.fullmatch(name):
             self._read.add(name)
             self._news.append(as_given(name))
+
+    def may_read(self, texts: Iterable[str]) -> None:
+        """The constants of code that runs in another process."""
+        for text in sorted(texts):
+            if text.isascii() and text.isidentifier() and (text.isupper() or text in os.environ):
+                self.read(text)
 
     def passed_over(self, name: str) -> None:
         """A library read it, or the code went through all variables. It counts if the code names it."""
