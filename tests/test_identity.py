@@ -94,6 +94,7 @@ def repoint():
 
 CHOOSERS = {
     "a glob": ("max(glob.glob('ckpt/[0-9]'))", lambda: set_gain("ckpt/2", 0.2)),
+    "a glob of notes": ("max(['ckpt/1', *glob.glob('ckpt/*.md')])", lambda: set_gain("ckpt/2.md", 0.2)),
     "a listing": ("max(Path('ckpt').iterdir())", lambda: set_gain("ckpt/2", 0.2)),
     "a new folder": ("max(Path().rglob('1'))", lambda: set_gain("new/1", 0.2)),
     "a test": ("'better' if os.path.exists('better') else 'ckpt/1'", lambda: set_gain("better", 0.2)),

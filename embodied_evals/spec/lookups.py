@@ -73,7 +73,7 @@ class Listing:
         folder = Path(sighting.path).parent
         is_in_experiment = any(map(is_experiment, (folder, *folder.parents)))
         entries = () if is_in_experiment else entries_of(self._name, sighting)
-        answer = {entry for entry in entries if _counts(folder / Path(entry).name)}
+        answer = {entry for entry in entries if _counts(folder / Path(entry).name, Path(sighting.path).name)}
         if answer not in self._answers:
             self._answers.append(answer)
 
@@ -89,9 +89,10 @@ class Listing:
         return list(dict.fromkeys([self._recorded, *found] if self._recorded else found))
 
 
-def _counts(entry: Path) -> bool:
+def _counts(entry: Path, pattern: str) -> bool:
     """Editors and tools leave hidden files anywhere."""
-    if entry.name.startswith(".") or entry.name in _OURS or entry.suffix in WRITTEN_FOR_PEOPLE:
+    is_unasked_report = entry.suffix in WRITTEN_FOR_PEOPLE and "." not in pattern
+    if entry.name.startswith(".") or entry.name in _OURS or is_unasked_report:
         return False
     return not _holds_only_experiments(entry)
 
