@@ -187,5 +187,13 @@ def test_keys_from_settings_files_are_hidden_and_one_in_dotenv_may_be_renewed(no
         assert (later.manifest["policy"]["hash"] == first.manifest["policy"]["hash"]) == is_same
 
 
+def test_a_key_from_a_file_that_is_named_for_one_is_hidden(no_workers):
+    write(".planner_token", "mN3dE5fG7hJ9kL1\n"), write(".netrc", "machine m login bob password xC3eR5tY7uI9oP1")
+    reading = "A, B = open('.planner_token').read().strip(), open('.netrc').read().split()[-1]"
+    write("p.py", f"{reading}\ndef act(obs): raise OSError(A + ' ' + B)")
+    assert "[hidden] [hidden]" in run(slider_task(), "p.py:act").verdicts[0].detail
+
+
 def test_a_home_folder_alone_is_hidden():
+    assert Redactor().text("cc -I/home/alice/include") == "cc -I~/include"
     assert Redactor().text("root=/home/alice, topic /arm/home/pose") == "root=~, topic /arm/home/pose"

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from embodied_evals.guest.isolation import Isolation, Leak
 from embodied_evals.guest.link import Guest, GuestError
-from embodied_evals.guest.mentions import settings_in
 from embodied_evals.guest.sighting import WRITES, Kind, Sighting
 from embodied_evals.policies.hosting import HostedActor
 from embodied_evals.rollout.provenance import FilesMet, Part
@@ -88,7 +87,7 @@ class News:
     def _files(self) -> Iterator[FilesMet]:
         met = list(self._sightings())
         files = {each.path for _, sightings in met for each in sightings if each.kind == Kind.FILE}
-        note_secrets(settings_in(Path(file)) for file in files)
+        note_secrets(map(Path, files))
         for part, sightings in met:
             new = [each for each in sightings if _key(part, each) not in self._told]
             self._told.update(_key(part, each) for each in new if each.kind != Kind.OUTPUT or part.role == TERMS)

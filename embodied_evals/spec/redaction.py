@@ -6,6 +6,7 @@ user and password of an address. Any other that may be a secret is hidden too, b
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -17,6 +18,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
+
+from embodied_evals.guest.mentions import settings_in
 
 T = TypeVar("T")
 HIDDEN = "[hidden]"
@@ -68,10 +71,12 @@ _WORD = re.compile(r"([A-Z]?[a-z]{1,14}|[A-Z]{1,14})\d{0,4}[a-z]?|\d{1,8}[A-Za-z
 _EVERYDAY_WORDS = ("token", "tokens", "secret", "secrets", "cookie", "cookies", "bearer", "credentials", "auth")
 _NAMES_A_PASSWORD = re.compile(r"(?i)(pass|pw)$")
 _NAMES_A_VARIABLE = re.compile(r"(?i)(.+?)_?(env|var|env_var)")
-_PATH_START = r"(?:(?<![\w.~/+-])|(?<=file://))"
+_PATH_START = r"(?:(?<![\w.~/+-])|(?<=file://)|(?<=(?<![\w-])-[A-Za-z]))"
 _HOME = r"/(?:home|Users)/[\w.@-]+"
 _ANY_HOME = re.compile(_PATH_START + rf"(?:(?:(?:/[\w.-]+){{0,3}}?{_HOME}|/root)(?=/)|{_HOME})")
 _DOTENV_LINE = re.compile(r"(?m)^(?P<start>[ \t]*(?:export )?(?P<name>\w+)[ \t]*=).*")
+_NETRC_PASSWORD = re.compile(r"\bpassword\s+(\S+)")
+_LARGEST_KEY_FILE = 2**14
 _PACKED = re.compile(r"[A-Za-z0-9+/]{200,}=*")
 _SHORTEST, _TELLING = 4, 8
 """A secret of fewer characters is not looked for in other text. One of so many is known by its start alone."""
@@ -157,12 +162,27 @@ class Redactor:
         return secret
 
 
-def note_secrets(settings: Iterable[str]) -> None:
-    """Those in the texts of settings files that the user's code has read, and those now in the environment."""
+def note_secrets(files: Iterable[Path]) -> None:
+    """Those in the files that the user's code has read, and those now in the environment."""
     redactor = Redactor().with_environment()
-    assignments = (found for text in settings for found in _ASSIGNMENT.finditer(text))
-    redactor._learn_settings((found["flag"] or found["name"], found["value"]) for found in assignments)
+    for file in files:
+        assignments = _ASSIGNMENT.finditer(settings_in(file))
+        redactor._learn_settings((found["flag"] or found["name"], found["value"]) for found in assignments)
+        redactor._learn_settings(_keys_in(file))
     _met_in_run.update(redactor._secrets)
+
+
+def _keys_in(file: Path) -> list[tuple[str, str]]:
+    """With their names, if the file's own name says that it holds a key."""
+    name = max(file.name, file.stem, key=secrecy_of_name)
+    is_netrc = file.name.endswith("netrc")
+    with contextlib.suppress(OSError, UnicodeError):
+        if (is_netrc or secrecy_of_name(name)) and file.stat().st_size <= _LARGEST_KEY_FILE:
+            text = file.read_text().strip()
+            if is_netrc:
+                return [("password", each) for each in _NETRC_PASSWORD.findall(text)]
+            return [(name, text)] if len(text.split()) == 1 else []
+    return []
 
 
 def dotenv_without_secrets(text: str) -> str:
