@@ -23,7 +23,7 @@ from embodied_evals.guest.bytecode import Import
 from embodied_evals.guest.calls import Call, Calls
 from embodied_evals.guest.file_watch import FileWatch
 from embodied_evals.guest.imports import files_of
-from embodied_evals.guest.ownership import absolute
+from embodied_evals.guest.ownership import LOGIN, absolute
 
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _AFRESH = os.O_TRUNC | os.O_EXCL
@@ -34,6 +34,8 @@ _WORD = re.compile(r"""[^\s<>|;&'"]+""")
 _in_hook = threading.local()
 _listed_names: dict[int, str] = {}
 """The very strings that going through `os.environ` last gave, by which a copy of it is told from a question."""
+logins_read: set[Path] = set()
+"""By the user's code in this process. They are in no identity, but their keys must be hidden."""
 
 
 class Watched(Protocol):
@@ -177,6 +179,8 @@ def _on_open(scope: Watched, file: Any, mode: Any, flags: int) -> None:
             _on_writing(scope, path, flags)
     elif path.endswith(".pyc") and "__pycache__" in path:
         _refuse_stale_bytecode(scope, path)
+    elif LOGIN.search(f"/{path}"):
+        logins_read.add(absolute(path))
     elif scope.owns(path) and not _is_for_a_traceback():
         _on_reading(scope, path)
 

@@ -77,7 +77,7 @@ class Mentions:
     def files(self, folders: Iterable[Path], uses: PathUses, opened: Set[Path]) -> dict[Path, str]:
         """The files that the texts may mean when taken from these folders.
 
-        Each comes with its text or pattern; or with none, if it only has the looks of weights and lies in a likely place.
+        Each comes with its text or pattern; or with none, if it only looks like weights and lies in a likely place.
         """
         by_first_part: dict[str, list[str]] = {}
         for text in sorted(self.texts):

@@ -10,6 +10,8 @@ from pathlib import Path
 
 _OURS = Path(__file__).resolve().parents[1]
 _PYTHONS = tuple(Path(sysconfig.get_path(key)).resolve() for key in ("stdlib", "platstdlib", "purelib", "platlib"))
+LOGIN = re.compile(r"/\.netrc$|/huggingface/(token|stored_tokens)$|/\.aws/")
+"""Where clients keep a login, which may be renewed."""
 _NOT_USERS = re.compile(
     r"""
     /(site|dist)-packages/ | \.(dist|egg)-info/ | /lib/python\d+\.zip$
@@ -19,9 +21,8 @@ _NOT_USERS = re.compile(
     | ^(/private)?/etc/(ssl/|pki/|fonts/|(os-release|lsb-release|localtime|timezone|mime\.types|hosts|resolv\.conf)$)
     # Caches of compiled code and fonts. Others, such as Hugging Face's, hold weights.
     | /__pycache__/ | /\.(cache|config)/(matplotlib|fontconfig)/ | /\.(triton|nv)/ | /torchinductor_[^/]*/
-    # Where clients keep a login, which may be renewed.
-    | /\.netrc$ | /huggingface/(token|stored_tokens)$ | /\.aws/
-    """,
+    | """
+    + LOGIN.pattern,
     re.VERBOSE,
 )
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from embodied_evals.guest.hooks import logins_read
 from embodied_evals.guest.isolation import Isolation, Leak
 from embodied_evals.guest.link import Guest, GuestError
 from embodied_evals.guest.sighting import WRITES, Kind, Sighting
@@ -87,7 +88,7 @@ class News:
     def _files(self) -> Iterator[FilesMet]:
         met = list(self._sightings())
         files = {each.path for _, sightings in met for each in sightings if each.kind == Kind.FILE}
-        note_secrets(map(Path, files))
+        note_secrets([*map(Path, files), *logins_read])
         for part, sightings in met:
             new = [each for each in sightings if _key(part, each) not in self._told]
             self._told.update(_key(part, each) for each in new if each.kind != Kind.OUTPUT or part.role == TERMS)
