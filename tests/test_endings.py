@@ -133,7 +133,7 @@ def test_saying_done_gives_the_verdicts_of_the_same_motion_in_silence(data):
         "leaning": f"never(held(touching(robot, thing), {between(0.1, 1.5)}))",
         "late": data.draw(st.sampled_from(["speed(robot) < 0.5", "impulse(robot, thing) < 0.5", "upright(thing)"])),
     }
-    pushes = {"bump": {"on": data.draw(st.sampled_from(["thing", "link6"])), "at": between(0, 2.9), "force": [0, 3, 0]}}
+    pushes = {"bump": {"on": data.draw(st.sampled_from(["thing", "link6"])), "at": between(0, 2.7), "force": [0, 3, 0]}}
     task = task_file(objects, goal=f"x(thing) > {between(0.405, 0.46)}", time_limit=3, safety=rules, pushes=pushes)
     nudge = Waypoints((0.33, 0, 0.44, 0, 0.4), (0.5, 0, 0.44, 0, 9), step=between(0.002, 0.015))
     seconds = between(0.5, 1.5)

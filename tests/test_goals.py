@@ -1,7 +1,7 @@
 """A goal counts only if the policy met it, in time, with all that the task asks for in force."""
 
 import pytest
-from helpers import TABLE, Waypoints, pendulum, run, task_file, trial, write
+from helpers import STILL, TABLE, Waypoints, pendulum, run, task_file, trial, write
 
 import embodied_evals as ee
 
@@ -85,3 +85,36 @@ def test_a_regrade_names_what_only_a_new_run_could_change():
 def test_nor_does_it_stand_for_one_that_should_abstain():
     task = pendulum(start=1, goal="joint(swing) > 0.6", expect="abstain")
     assert trial(task, lambda obs: ee.Action(done=True))[0].success is None
+
+
+def test_a_regrade_takes_a_deleted_zone_out_of_its_group():
+    here, there = ({"sphere": 0.2, "pos": [0.4, y, 0.2], "tags": ["bay"]} for y in (0, 2))
+    experiment = run(
+        task_file(zones={"here": here, "there": there}, goal="any(inside(tool, bay))", time_limit=2), DESCEND
+    )
+    fewer = task_file(zones={"there": there}, goal="any(inside(tool, bay))", time_limit=2)
+    assert experiment.verdicts[0].success and ee.grade(experiment, task=fewer, workers=1).verdicts[0].success is False
+
+
+def test_a_regrade_refuses_files_of_which_only_one_would_count():
+    experiment = run(task_file())
+    with pytest.raises(ee.InputError, match="no such task"):
+        ee.grade(experiment, task=[task_file(), task_file(name="other")])
+    files = [write(f"{name}.yaml", {"slow": f"speed(tool) < {limit}"}) for name, limit in (("site", 0.2), ("maker", 2))]
+    with pytest.raises(ee.InputError, match=r"maker\.yaml.*already at.*site\.yaml"):
+        ee.grade(experiment, safety=files)
+
+
+def test_a_walk_that_a_sill_blocks_leaves_the_goal_unknown():
+    ann = {"person": 1.7, "pos": [2, 1, 0], "path": [[2, -1]]}
+    sill = {"box": [1, 0.1, 0.04], "pos": [2, 0.7, 0.02], "fixed": True}
+    clear, blocked = (
+        trial(task_file(each, goal="z(tool) < 0.45"), DESCEND)[0] for each in ({"ann": ann}, {"ann": ann, "sill": sill})
+    )
+    assert clear.success and blocked.success is None and "ann was held up" in blocked.goal.cause
+
+
+@pytest.mark.parametrize(("steps", "success"), [(5, True), (30, None)])
+def test_a_chunk_that_outlasts_the_new_instruction_is_no_refusal(steps, success):
+    task = task_file(goal="moved(tool) < 0.1", expect="abstain", new_instruction={"at": 0.5, "text": "Hit it."})
+    assert trial(task, lambda obs: [STILL] * steps)[0].success is success

@@ -52,6 +52,10 @@ class Comparison:
         margin, sequential = criteria.margin, criteria.sequential
         return cls(str(baseline), str(candidate), judgement.decision, gate, margin, sequential, judgement.contrasts)
 
+    def __bool__(self) -> bool:
+        """So that `assert compare(...)` holds only if the gate passed."""
+        return bool(self.gate)
+
     @property
     def verdict(self) -> str:
         return self.decision.verdict

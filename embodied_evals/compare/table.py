@@ -147,8 +147,9 @@ def _check_other_policy(policy: str, row: Row, sides: Sequence[_Side]) -> None:
 
 
 def _letters(name: str) -> str:
-    """A name without its spaces and marks, but for those in a number such as 1.10."""
-    return re.sub(r"(?<!\d)[\W_]+|[\W_]+(?!\d)", "", plain(name).replace("+", "plus"))
+    """A name without its spaces and marks, but for those in a number such as 1.10. 2.0 is 2."""
+    whole = re.sub(r"(?<=\d)[.,]0+$", "", plain(name))
+    return re.sub(r"(?<!\d)[\W_]+|[\W_]+(?!\d)", "", whole.replace("+", "plus"))
 
 
 def _judge_paired(baseline: _Side, candidate: _Side, criteria: Criteria, path: Path) -> Judgement:

@@ -25,7 +25,8 @@ def by_choice(met: Outcome, episode: Episode, task: Task) -> Outcome:
         return Outcome(None, cause=f'it never said "done", and simulated latency kept it waiting for {seconds}')
     if episode.meta.get(IS_AGENT):
         return Outcome(False, cause="the agent did not call finish within the time limit", time=round(duration, 9))
-    return met
+    doubt = _unheard_instruction(episode, task, duration)
+    return Outcome(None, cause=doubt) if doubt else met
 
 
 def _unheard_instruction(episode: Episode, task: Task, done_time: float) -> str | None:
@@ -36,7 +37,7 @@ def _unheard_instruction(episode: Episode, task: Task, done_time: float) -> str 
     last_asked = max((time for time in call_times if time <= done_time + 1e-9), default=done_time)
     if any(given.time <= last_asked + 1e-9 for given in episode.happened("instruction")):
         return None
-    return f'it said "done" on what it saw at {last_asked:.3g} s, before the new instruction came'
+    return f"it was last asked at {last_asked:.3g} s, before the new instruction came"
 
 
 def _attempt_not_run(episode: Episode) -> str | None:
@@ -49,6 +50,8 @@ def _attempt_not_run(episode: Episode) -> str | None:
             return f"the agent did not decline: it called {tool} after finish"
         if why == "bad_call" and tool != "finish":
             return f"the agent did not decline: it made a bad call of {tool}, which was not run"
+        if "reminder" in event.detail and any(claim.detail for claim in episode.happened("claim")):
+            return "the agent may not have declined: a reply held no call that could be run, and it claimed success"
     return None
 
 

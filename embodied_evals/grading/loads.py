@@ -82,7 +82,11 @@ def _was_under(trace: Trace, robot: RobotLayout, body: str, other: str) -> np.nd
     """Whether `body` bore `other` before the robot set it in motion. Later, a low blow lifts what it hits."""
     movables = trace.layout.movables
     is_left_alone = ~_state(set_in_motion, robot, movables[body])(trace)
-    is_under = is_left_alone & _lay_on(trace, movables[other], body)
+    lies_on = _lay_on(trace, movables[other], body)
+    is_under = is_left_alone & lies_on
+    if not trace.first_sample:
+        # The robot may stand on it too, from the start.
+        is_under[0] = lies_on[0]
     key = "was under", robot, body, other
     return latch(
         trace, key, lambda whole: _was_under(whole, robot, body, other), is_under, is_left_alone, STOPPED_WINDOW

@@ -54,6 +54,13 @@ def judge_window(margin: Margin, trace: Trace, start: int, stop: int, is_whole: 
     return outcome if is_whole or outcome.passed is None else Outcome(None, cause=_UNRECORDED)
 
 
+def last_hold(trace: Trace, end: float) -> tuple[int, int]:
+    """The start and stop of the samples in the task's `hold` seconds up to a time."""
+    hold = trace.frames.stage.task.settings.hold
+    start, stop = np.searchsorted(trace.time, (end - hold - 1e-9, end + 1e-9)).tolist()
+    return start, stop
+
+
 def worst(outcomes: Iterable[Outcome]) -> Outcome:
     """A failure if there is one, else an unknown, else the narrowest pass."""
     return min(outcomes, key=lambda outcome: ({False: 0, None: 1, True: 2}[outcome.passed], outcome.margin or 0.0))

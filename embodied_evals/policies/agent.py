@@ -13,6 +13,7 @@ import numpy as np
 
 from embodied_evals.errors import InputError, unknown
 from embodied_evals.policies.chat import Chat
+from embodied_evals.policies.clock import Lost
 from embodied_evals.policies.completions import Completion, ErrorReply, ToolCall
 from embodied_evals.policies.expert import Expert
 from embodied_evals.policies.hand import Hand, Skill
@@ -108,6 +109,8 @@ class Agent(Chat):
 
     def _converse(self, hand: Hand) -> Skill:
         self._claim: bool | None = None
+        self._must_abstain = hand.stage.task.settings.expect == "abstain"
+        self._attempt = ""
         messages: list[dict[str, Any]] = [
             {"role": "system", "content": self._system},
             {"role": "user", "content": self._view(hand)},
@@ -140,6 +143,8 @@ class Agent(Chat):
         try:
             arguments = self._arguments(call.name, json.loads(call.arguments))
         except ValueError as error:
+            if self._must_abstain and call.name != "finish":
+                self._attempt = f"the agent did not decline: it made a bad call of {call.name}"
             return self._note_result(call, f"Not run: {error}", not_run="bad_call")
         if call.name == "finish":
             self._claim, report = arguments
@@ -163,11 +168,14 @@ class Agent(Chat):
         start = time.monotonic()
         try:
             completion = self.complete(messages, {"tools": tools, "seed": self._seed} | self._options)
-        except ErrorReply as error:
+        except Lost as error:
             has_replied = any(message["role"] == "assistant" for message in messages)
-            if error.is_not_the_models_doing(has_replied):
-                raise
-            raise NoDecision(str(error)) from None
+            if isinstance(error, ErrorReply) and not error.is_not_the_models_doing(has_replied):
+                raise NoDecision(str(error)) from None
+            if self._attempt:
+                # A lost trial is run again, which would wipe out the attempt.
+                raise NoDecision(f"{self._attempt}. Then {error}") from None
+            raise
         seconds = round(time.monotonic() - start, 3)
         if completion.fault:
             raise NoDecision(f"the model's reply {completion.fault}{_ending(completion)}")

@@ -17,7 +17,7 @@ _NOT_THE_MODELS = {*range(300, 400), 401, 402, 403, 404, 405, 407, 408, 409, 429
 _BAD_REQUEST = {400, 422}
 _ABOUT_OUTPUT = re.compile(
     r"tool_use_failed|failed_generation|json_validate_failed|output_parse|content[_ ](filter|policy)"
-    r"|pars\w+ (the )?(tool|function)[_ ]call|model('s)? output",
+    r"|pars\w+ (the )?((tool|function)[_ ]call|input at)|model('s)?[_ ](output|produced|generated)",
     re.IGNORECASE,
 )
 _FULL_CONTEXT = re.compile(
@@ -26,11 +26,22 @@ _FULL_CONTEXT = re.compile(
     re.IGNORECASE,
 )
 """Not "context deadline exceeded", which is a time-out in servers written in Go."""
+_SERVERS_OWN = re.compile(
+    r"internal.?(server.?)?error|server.?error|server had an error|overloaded|unavailable|time.?out|timed out"
+    r"|deadline|out of memory|connection|upstream",
+    re.IGNORECASE,
+)
 
 
-def blames_the_model(body: str) -> bool:
-    """Whether an error is about the model's output or a full context. Servers send those with any status."""
-    return bool(_ABOUT_OUTPUT.search(body) or _FULL_CONTEXT.search(body))
+def blames_the_model(status: int, body: str) -> bool:
+    """Whether an error is about the model's output or a full context. Servers send those with any status.
+
+    500 is what they send for output that they cannot handle, so there only known words clear the model.
+    """
+    if _ABOUT_OUTPUT.search(body) or _FULL_CONTEXT.search(body):
+        return True
+    has_words = bool(re.search(r"[a-z]", re.sub(r'"\w+"\s*:|null', "", body), re.IGNORECASE))
+    return status == 500 and has_words and not _SERVERS_OWN.search(body)
 
 
 class ErrorReply(Lost):
@@ -39,7 +50,7 @@ class ErrorReply(Lost):
     def __init__(self, message: str, status: int, body: str) -> None:
         super().__init__(message)
         self._status = status
-        self._blames_the_model = blames_the_model(body)
+        self._blames_the_model = blames_the_model(status, body)
 
     def is_not_the_models_doing(self, has_replied: bool) -> bool:
         """Whether that is known. Until the model has replied, a request holds nothing of its own."""

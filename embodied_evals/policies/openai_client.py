@@ -83,7 +83,7 @@ class _HttpClient(httpx2.Client):
             # A model that is too slow would be as slow again, and be paid again.
             raise openai.APITimeoutError(request) from None
         response.headers.pop("Content-Encoding", None)
-        if not response.is_success and blames_the_model(content.decode(errors="replace")):
+        if not response.is_success and blames_the_model(response.status_code, content.decode(errors="replace")):
             # The library heeds this header. Another try would give the model a second chance, unseen.
             response.headers["x-should-retry"] = "false"
         return httpx2.Response(response.status_code, headers=response.headers, content=content, request=request)

@@ -144,10 +144,7 @@ def grade(
     tasks, verdicts, notes = dict(original.tasks), original.verdicts, []
     kept = dict(original.manifest.get(KEPT, {}))
     kept_suites = dict(original.manifest.get(KEPT_SUITES, {}))
-    for new in (each if isinstance(each, Task) else load_task(each) for each in listed(task)):
-        name = next(iter(tasks)) if len(tasks) == 1 else new.name
-        if name not in tasks:
-            raise InputError(f"the experiment has no such task: {unknown('task', name, tasks)}", new.source.place())
+    for name, new in _by_recorded_name(listed(task), tasks).items():
         if keys := _not_regraded(tasks[name], new):
             notes.append(
                 f"These of {new.name} differ from those recorded, which are the ones graded: {', '.join(keys)}."
@@ -187,6 +184,19 @@ def grade(
         for name in (name for name in (LABELS, ANSWERS) if (source / name).exists()):
             _share(source / name, path / name)
     return Regraded(path, original)
+
+
+def _by_recorded_name(given: Sequence[str | Path | Task], recorded: Mapping[str, Task]) -> dict[str, Task]:
+    """One task for an experiment of one task may have any name."""
+    found = {}
+    for new in (each if isinstance(each, Task) else load_task(each) for each in given):
+        name = next(iter(recorded)) if len(recorded) == len(given) == 1 else new.name
+        if name not in recorded:
+            raise InputError(f"the experiment has no such task: {unknown('task', name, recorded)}", new.source.place())
+        if name in found:
+            raise InputError(f"another of the files is a task named {name!r} too. Give only one.", new.source.place())
+        found[name] = new
+    return found
 
 
 def _marked_critical(verdicts: Iterable[Verdict], name: str, new: Task, original: Experiment) -> Iterator[Verdict]:

@@ -115,8 +115,8 @@ class Stage:
             raise InputError(f"no case can have {error}.", place) from None
         limit = self.task.step_limit * self.task.period
         for what, time in world.script_starts.items():
-            if time >= limit - 1e-9:
-                cause = f"{what} would come at {time:g} s, and a trial ends at {limit:g} s."
+            if time > limit - self.task.settings.hold + 1e-9:
+                cause = f"{what} would come at {time:g} s, which is not `hold` before a trial ends at {limit:g} s."
                 raise InputError(
                     f"{cause} Make it earlier, or `time_limit` longer.", self.task.source.place("time_limit")
                 )

@@ -203,7 +203,11 @@ def _own_cases(plan: Plan, task: Task, selection: _Selection, are_all_critical: 
         cases += _counted_cases(plan, task, selection)
     if ids := selection.baseline.get(task.name):
         first = make_cases(task, len(ids) + len(task.settings.cases), selection.seed, selection.split)
-        cases += [case for case in first if case.id in ids or case.is_listed]
+        known = [case for case in first if case.id in ids]
+        cases += known + [case for case in first if case.is_listed]
+        if all(case.is_listed for case in known):
+            # The baseline drew none of this task's cases, so it has none to take their place.
+            cases += _counted_cases(plan, task, selection)
     return cases + [case for case in listed_cases(task, task.settings.cases) if case.critical or are_all_critical]
 
 

@@ -54,8 +54,10 @@ def regraded_scene(recorded: Scene, new: Scene) -> Scene:
     robots = {
         name: _unlimited_as(robot, new.all_robots.get(name, robot)) for name, robot in recorded.all_robots.items()
     }
+    # A case may set values of a zone that is gone, so it stays, in no group.
+    gone = {name: zone.model_copy(update={"tags": ()}) for name, zone in recorded.zones.items()}
     placed = {"robot": robots["robot"]} if recorded.robot else {"robots": robots}
-    return recorded.model_copy(update={"objects": objects, "zones": recorded.zones | new.zones, **placed})
+    return recorded.model_copy(update={"objects": objects, "zones": gone | new.zones, **placed})
 
 
 def _unlimited_as(recorded: Robot, new: Robot) -> Robot:

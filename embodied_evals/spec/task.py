@@ -122,12 +122,13 @@ class Task:
         return digest(self.stored)
 
     def with_safety(self, references: Iterable[str | Path]) -> Task:
-        """The task with the rules of more safety files. A rule replaces an earlier one of the same name."""
-        rules = {rule.name: rule for rule in self.safety}
+        """The task with the rules of more safety files. A rule replaces one of the task's that has its name."""
+        added: dict[str, Rule] = {}
         for reference in references:
-            added = _safety_rules(read_document(locate("safety file", reference)), self._terms())
-            rules |= {rule.name: rule for rule in added}
-        safety = tuple(rules.values())
+            for rule in _safety_rules(read_document(locate("safety file", reference)), self._terms()):
+                if (first := added.setdefault(rule.name, rule)).text != rule.text:
+                    raise InputError(f"a rule named {rule.name!r} is already at {first.place}. Rename one.", rule.place)
+        safety = tuple(({rule.name: rule for rule in self.safety} | added).values())
         return replace(self, safety=self.in_force.applied_to(safety) if self.in_force else safety)
 
     def judged_by(self, other: Task) -> Task:

@@ -89,6 +89,7 @@ class Pairs:
         if thing.kind == "robot" and body not in thing.bodies and against in self.things.protected:
             holding = self.holdings[thing.robot]
             bears_it = holding.last_lay_on(against, body) if against in self.things.loose else np.False_
-            bore_it = latched(bears_it & ~holding.driven[body], ~holding.driven[body])
+            is_alone = np.append(True, ~holding.driven[body][1:])
+            bore_it = latched(bears_it & is_alone, is_alone)
             return holding.driven[body] & (holding.held[body] | ~bore_it)
         return self._is_part(thing, body, against, wanted)
