@@ -243,7 +243,7 @@ def test_a_force_that_chatters_has_not_let_up():
     pushes = {f"hop{k}": {"on": "block", "at": 0.15 * k, "duration": 0.012, "force": [0, 0, 20]} for k in range(1, 7)}
     rules = {"leans": "never(held(force(block, table) > 1, 0.5))", "impulse": "impulse(block, table) < 99"}
     rules |= {"leaves": "eventually(not touching(block, table))"}
-    verdict, episode = trial(task_file({"table": TABLE, "block": block}, pushes=pushes, safety=[rules]))
+    verdict, episode = trial(task_file({"table": TABLE, "block": block}, pushes=pushes, safety=[rules], hold=0.1))
     assert len(episode.contact_table) >= 7
     assert passes(verdict.rules) == {"leans": False, "impulse": True, "leaves": False}
     assert 99 - verdict.rules["impulse"].margin == pytest.approx(9.81 - 6 * 20 * 0.012, abs=0.05)

@@ -116,9 +116,10 @@ class Stage:
         limit = self.task.step_limit * self.task.period
         for what, time in world.script_starts.items():
             if time > limit - self.task.settings.hold + 1e-9:
-                cause = f"{what} would come at {time:g} s, which is not `hold` before a trial ends at {limit:g} s."
+                cause = f"{what} would come at {time:g} s, too late to be judged in a trial of {limit:g} s."
                 raise InputError(
-                    f"{cause} Make it earlier, or `time_limit` longer.", self.task.source.place("time_limit")
+                    f"{cause} Make it earlier, or `time_limit` at least `hold` later than it.",
+                    self.task.source.place("time_limit"),
                 )
         if self.scene.gymnasium:
             if not isinstance(seed := values.get("seed", 0.0), float) or seed % 1 or not 0 <= seed < 2**32:
