@@ -20,6 +20,7 @@ def test_the_capability_suite_has_every_task_and_every_robot():
         assert set(settings.behavior.keep) <= set(LIBRARY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", LIBRARY)
 def test_check_passes_on_the_library_on_both_engines(task):
     (result,) = ee.check(task, engine="both", cases=2, workers=1)
