@@ -24,6 +24,10 @@ State = Callable[["Trace"], np.ndarray]
 _WINDOWS_KEPT = 12
 
 
+class ShortWindow(Exception):
+    """A state looks back further than the window reaches."""
+
+
 class _Window(NamedTuple):
     worlds: Sequence[World]
     first_sample: int
@@ -60,6 +64,8 @@ def latch(
     assert trace.past is not None
     # Means over the recent past are not yet right at the start of a window.
     lead = trace.samples(memory)
+    if lead >= trace.frames.stretch:
+        raise ShortWindow
     on, is_event = (each.reshape(len(trace.worlds), -1)[:, lead:].copy() for each in (on, on | off))
     for row in np.flatnonzero(~is_event[:, 0]).tolist():
         on[row, 0] = trace.past.recall(key, state, trace.worlds[row], trace.first_sample + lead)

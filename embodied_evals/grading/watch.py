@@ -10,6 +10,7 @@ import numpy as np
 from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.evaluate import evaluate
 from embodied_evals.grading.loads import STOPPED_WINDOW
+from embodied_evals.grading.past import ShortWindow
 from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.names import has_protected
 from embodied_evals.spec.formula import Formula, Logic, Temporal, calls, over_whole_episode, reach
@@ -30,9 +31,13 @@ class Watch:
         self._at_start_only = at_start_only
         self._substeps = task.substeps
         back, ahead = reach(condition)
-        back += _memory_of_loads(condition, task)
+        of_loads = _memory_of_loads(condition, task)
         self._ahead = ahead / task.timestep
-        self._history = math.inf if at_start_only else back / task.timestep + self._ahead
+        self._history = math.inf if at_start_only else (back + of_loads + ahead) / task.timestep
+        # What the robot has set in motion takes a long window to tell, and matters only once it hits something.
+        usual = back + min(of_loads, CONTACT_WINDOW) + ahead
+        is_plainly_short = usual + task.period < STOPPED_WINDOW / 2
+        self._usual_history = usual / task.timestep if is_plainly_short and not at_start_only else self._history
         roles = {name for role in task.settings.roles for name in (role, f"not_{role}")}
         self._together = not ahead and all(
             call.name in BUILT_IN and roles.isdisjoint(call.things) for call in calls(condition)
@@ -44,11 +49,18 @@ class Watch:
 
     def margins(self, trials: np.ndarray, now: int, recent: Recent, ask: Ask = _EXACT) -> np.ndarray:
         """The least margin during the last control step, taking the best for what is not yet known."""
-        start = now - self._substeps - self._history
+        try:
+            return self._margins(trials, now, recent, ask, self._usual_history)
+        except ShortWindow:
+            return self._margins(trials, now, recent, ask, self._history)
+
+    def _margins(self, trials: np.ndarray, now: int, recent: Recent, ask: Ask, history: float) -> np.ndarray:
+        """`history` is how many samples to look back beyond the last control step."""
+        start = now - self._substeps - history
         first = math.floor(start) if start > 0 else 0
         judged = math.floor(max(now - self._substeps + 1 - self._ahead, 0)) if now > self._substeps else 0
         # What looks back from the very start of a trial must not see the trial laid before it.
-        groups = [trials] if self._together and (first or not self._history) else trials[:, None]
+        groups = [trials] if self._together and (first or not history) else trials[:, None]
         verdicts = []
         for group in groups:
             high = evaluate(self._condition, recent(group, first), ask).high.reshape(len(group), -1)
