@@ -57,10 +57,10 @@ def _counts_against(trace: Trace, carrier: Thing, body: str, other: str, of_cont
     is_held = held(trace, robot).get(load)
     if is_held is None:
         return None
+    if other in robot.thing.bodies:
+        return is_held & ~_lies_on_link(trace, load, other)
     if other in layout.links:
-        return is_held & ~(
-            _lies_on_link(trace, load, other) if other in robot.thing.bodies else _grasps(trace, load, other)
-        )
+        return is_held & ~_grasps(trace, load, other)
     if not is_whole_robot or other in names.protected:
         return is_held
     is_destination = trace.frames.per_sample(np.array([other in _destinations(world, load) for world in trace.worlds]))

@@ -43,7 +43,7 @@ def depth_inside(trace: Trace, a: Thing, b: Thing, is_avoided: bool = False) -> 
 
 def depth_of_bodies(trace: Trace, a: Thing, b: Thing) -> np.ndarray:
     """Of the whole of `a`, shape (N,)."""
-    bodies = sorted({trace.frames.stage.geom_body[geom] for geom in a.geoms}) or [a.body]
+    bodies = trace.shaped_bodies(a)
     depth = np.minimum.reduce([_depth_of_body(trace, body, b) for body in bodies])
     for body in bodies if may_be_hollow(trace, b) else ():
         middle = trace.frames.point(body, trace.frames.box(body)[0])
@@ -113,8 +113,7 @@ def _unless_overhanging(trace: Trace, a: Thing, b: Thing, depth: np.ndarray, sta
     # The centre of a bent shape may be in while all of its material is out.
     at = np.flatnonzero((depth > 0) & (stands_out | (a.kind != "tool" and may_be_hollow(trace, a))))
     if len(at):
-        bodies = sorted({frames.stage.geom_body[geom] for geom in a.geoms}) or [a.body]
-        points = np.concatenate([_outline_at(trace, body, at) for body in bodies])
+        points = np.concatenate([_outline_at(trace, body, at) for body in trace.shaped_bodies(a)])
         lowest = points[points[:, 2].argmin(0), :, np.arange(len(at))].T
         frame, (middle, half) = _at(frames.of(b.body), at), _at(frames.box(b.body), at)
         local = ((lowest - frame[3]) * frame[:3]).sum(1) - middle

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from embodied_evals.grading.loads import held
+from embodied_evals.grading.motion import furthest_step
 from embodied_evals.grading.pressing import Group, force, impact_speed, impulse
 from embodied_evals.grading.separation import Separation
 from embodied_evals.grading.trace import MissingEvidence, Trace
@@ -16,7 +17,7 @@ from embodied_evals.scene.layout import Thing
 def speed(trace: Trace, thing: Thing) -> np.ndarray:
     """Of a thing's centre; of a robot or its load, of the fastest point."""
     if thing.kind in ("robot", "load") and trace.has_shapes and trace.count > 1:
-        speeds = trace.rate(_furthest_step(trace, thing))
+        speeds = trace.rate(_furthest_step_with_load(trace, thing))
         return np.concatenate([speeds[:1], speeds])
     position = trace.centre(thing)
     if position.shape[1] == 1:
@@ -26,7 +27,7 @@ def speed(trace: Trace, thing: Thing) -> np.ndarray:
     return np.concatenate([speeds[:1], speeds])
 
 
-def _furthest_step(trace: Trace, thing: Thing) -> np.ndarray:
+def _furthest_step_with_load(trace: Trace, thing: Thing) -> np.ndarray:
     """How far any point of a robot or its load moves from each sample to the next, in metres, shape (N - 1,)."""
     frames, layout, robot = trace.frames, trace.layout, trace.layout.robot_of(thing)
     furthest = np.zeros(trace.count - 1)
@@ -39,7 +40,7 @@ def _furthest_step(trace: Trace, thing: Thing) -> np.ndarray:
             furthest[steps] = np.maximum(furthest[steps], frames.furthest_step(body, steps) + extra[steps])
 
     if robot.tool and thing.kind == "robot":
-        furthest = np.linalg.norm(np.diff(trace.pos(robot.tool.name), axis=0), axis=1)
+        furthest = furthest_step(trace, robot.tool).copy()
     wheels = frames.stage.model.jnt_bodyid[robot.arm.ids] if robot.settings.wheels else ()
     for body in sorted(map(layout.body_names.index, thing.bodies), reverse=True):
         if body in wheels:

@@ -176,6 +176,10 @@ class Trace:
             return self.frames.of(thing.body)[3]
         return self.memo(("centre", thing), lambda: self.frames.point(thing.body, offset))
 
+    def shaped_bodies(self, thing: Thing) -> list[int]:
+        """Those of its bodies that have shapes, or else the one whose frame it has."""
+        return sorted({self.frames.stage.geom_body[geom] for geom in thing.geoms}) or [thing.body]
+
     def centre_offset(self, thing: Thing) -> np.ndarray:
         """Where the centre is in the frame of the thing's body, shape (3, N) or (3, 1)."""
         if thing.kind == "tool":

@@ -271,9 +271,7 @@ def _coupled(model: mujoco.MjModel, arm: Joints, gripper: Joints) -> list[str]:
     """The joints that equalities tie to the arm's, directly or through others, but for those that are driven."""
     is_coupling = (model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value) & (model.eq_obj2id >= 0)
     couplings = [{a, b} for a, b in np.column_stack([model.eq_obj1id, model.eq_obj2id])[is_coupling].tolist()]
-    reached = set(arm.ids.tolist())
-    while more := {joint for pair in couplings if pair & reached for joint in pair} - reached:
-        reached |= more
+    reached = reached_from(arm.ids.tolist(), couplings)
     return [model.joint(joint).name for joint in sorted(reached - {*arm.ids.tolist(), *gripper.ids.tolist()})]
 
 

@@ -9,10 +9,10 @@ import mujoco
 _EQUALITIES = mujoco.mjtEq.mjEQ_WELD.value, mujoco.mjtEq.mjEQ_CONNECT.value
 
 
-def reached_from(roots: Iterable[int], links: list[set[int]]) -> set[int]:
-    """Some trees, and all that links lead to from them. Each tree goes by its root body."""
-    reached = set(roots)
-    while more := {root for link in links if link & reached for root in link} - reached:
+def reached_from(start: Iterable[int], links: list[set[int]]) -> set[int]:
+    """Some bodies or joints, and all that a chain of links leads to from them."""
+    reached = set(start)
+    while more := {each for link in links if link & reached for each in link} - reached:
         reached |= more
     return reached
 
