@@ -57,7 +57,7 @@ class Rig(BaseRig):
     def caveats(self, worlds: Sequence[World]) -> list[str]:
         if self.stage.scene.cameras:
             self.channels.painter.pose(worlds[0], worlds[0].start[0])
-        return self.engine.caveats(worlds)
+        return [repair.text for repair in self.stage.repairs] + self.engine.caveats(worlds)
 
 
 class SimulatedWave(Wave):

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from dataclasses import dataclass
 
 import mujoco
-import numpy as np
 
 from embodied_evals.errors import InputError, Place, unknown
+from embodied_evals.scene.meshes import add_mesh_shapes
+from embodied_evals.scene.model_files import compiled, read_model
 from embodied_evals.scene.people import add_person
-from embodied_evals.scene.robots import FREE, Built, build_robot, compiled, exclude_joined, parse_model
+from embodied_evals.scene.repairs import Repair
+from embodied_evals.scene.robots import FREE, Built, build_robot, exclude_joined
 from embodied_evals.scene.rotations import camera_orientation, orientation
 from embodied_evals.scene.shapes import GEOM, SURFACE, add_shapes
 from embodied_evals.spec.scene import Object, Scene, Zone
@@ -31,16 +32,17 @@ class Assembly:
     scene: Scene
     """The task's scene, with the objects that the robot's model file holds beside the robot."""
     robots: dict[str, Built]
+    repairs: list[Repair]
 
 
 def prefix(scene: Scene, robot: str) -> str:
     return "" if scene.robot else f"{robot}_"
 
 
-def assemble(task: Task) -> Assembly:
+def assemble(task: Task, with_looks: bool = False) -> Assembly:
     """Each object and zone is one top body of its own name, with its parts below it."""
     scene, source = task.scene, task.scene_source
-    robots = {name: build_robot(task, name) for name in scene.all_robots}
+    robots = {name: build_robot(task, name, with_looks) for name in scene.all_robots}
     found: dict[str, Object] = {}
     if scene.robot:
         spec = robots["robot"].spec
@@ -64,62 +66,10 @@ def assemble(task: Task) -> Assembly:
         place = source.place("objects" if name in scene.objects else "zones", name)
         if name in taken:
             raise InputError(f"{name!r} names a link or body of the robot's model too. Rename it.", place)
-        _add_thing(spec, name, thing, task, place)
+        _add_thing(spec, name, thing, task, place, with_looks)
     _add_cameras(spec, task)
-    return Assembly(spec, scene.model_copy(update={"objects": found | scene.objects}), robots)
-
-
-def lighten(spec: mujoco.MjSpec, model: mujoco.MjModel) -> mujoco.MjSpec:
-    """A copy with the same physics and far less data: no textures, no meshes for show, and hulls for the others."""
-    if not (model.nmesh or model.ntex):
-        return spec
-    spec = spec.copy()
-    for body in spec.bodies[1:]:
-        own = model.body(body.name)
-        body.mass, body.inertia, body.ipos, body.iquat = own.mass[0], own.inertia, own.ipos, own.iquat
-        body.explicitinertial, body.fullinertia[0] = True, math.nan
-        body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
-    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
-    for material in spec.materials:
-        material.textures = [""] * len(material.textures)
-    paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
-    hulls, shown = {}, []
-    for geom, own in zip(list(spec.geoms), map(model.geom, range(model.ngeom)), strict=True):
-        if geom.type == GEOM.mjGEOM_MESH and not (geom.contype or geom.conaffinity or geom.name in paired):
-            shown.append(geom)
-        elif geom.type == GEOM.mjGEOM_MESH:
-            hulls[geom.meshname] = _hull(model, own.dataid[0])
-    for element in (*shown, *spec.textures):
-        spec.delete(element)
-    used = {geom.meshname for geom in spec.geoms} | {site.meshname for site in spec.sites}
-    for mesh in list(spec.meshes):
-        if mesh.name in hulls:
-            name = mesh.name
-            mesh.name = ""
-            spec.add_mesh(
-                name=name,
-                uservert=hulls[name].ravel(),
-                scale=(1, 1, 1),
-                inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX,
-            )
-        if mesh.name not in used or not mesh.name:
-            mesh.name = "unused mesh"
-            spec.delete(mesh)
-    spec.assets = {
-        name: content for name, content in spec.assets.items() if not name.endswith((".stl", ".obj", ".png"))
-    } | {each.file: spec.assets[each.file] for each in (*spec.meshes, *spec.hfields) if each.file}
-    return spec
-
-
-def _hull(model: mujoco.MjModel, mesh: int) -> np.ndarray:
-    """The corners of a mesh's convex hull, in the frame of its file."""
-    corners = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
-    if (graph := model.mesh_graphadr[mesh]) >= 0:
-        count = model.mesh_graph[graph]
-        corners = corners[model.mesh_graph[graph + 2 + count :][:count]]
-    turn = np.empty(9)
-    mujoco.mju_quat2Mat(turn, model.mesh_quat[mesh])
-    return corners @ turn.reshape(3, 3).T + model.mesh_pos[mesh]
+    repairs = [repair.prefixed(prefix(scene, name)) for name, built in robots.items() for repair in built.repairs]
+    return Assembly(spec, scene.model_copy(update={"objects": found | scene.objects}), robots, repairs)
 
 
 def _set_options(option: mujoco.MjOption) -> None:
@@ -171,7 +121,7 @@ def _attach(spec: mujoco.MjSpec, child: mujoco.MjSpec, body: mujoco.MjsBody, sta
         spec.attach(child, prefix=start, frame=body.add_frame())
 
 
-def _add_thing(spec: mujoco.MjSpec, name: str, thing: Zone, task: Task, place: Place) -> None:
+def _add_thing(spec: mujoco.MjSpec, name: str, thing: Zone, task: Task, place: Place, with_looks: bool) -> None:
     body = spec.worldbody.add_body(name=name, pos=thing.pos, quat=orientation(thing.quat, thing.rpy))
     if not isinstance(thing, Object):
         add_shapes(body, thing)
@@ -180,17 +130,16 @@ def _add_thing(spec: mujoco.MjSpec, name: str, thing: Zone, task: Task, place: P
         add_person(spec, body, thing)
         return
     if thing.model:
-        child = parse_model(thing.model, task.assets, place)
-        exclude_joined(child, compiled(child, place))
+        file = read_model(task, thing.model, place, with_looks)
+        child = file.spec
+        exclude_joined(child, file.model)
         for element in (*child.actuators, *child.keys, *(joint for joint in child.joints if joint.type == FREE)):
             child.delete(element)
         _attach(spec, child, body, f"{name}_")
     elif thing.mesh:
-        spec.assets = {**spec.assets, thing.mesh: task.assets[thing.mesh]}
-        inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
-        spec.add_mesh(name=f"{name} mesh", file=thing.mesh, scale=(thing.scale,) * 3, inertia=inertia)
-    if not thing.model:
-        add_shapes(body, thing, f"{name} mesh" if thing.mesh else "")
+        add_mesh_shapes(spec, body, thing, task.assets, with_looks)
+    else:
+        add_shapes(body, thing)
     if not thing.fixed:
         body.add_freejoint()
 

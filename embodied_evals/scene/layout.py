@@ -52,6 +52,7 @@ class Joints:
     dofs: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    min_torque: np.ndarray
     max_torque: np.ndarray
 
     def __len__(self) -> int:
@@ -278,5 +279,5 @@ def _coupled(model: mujoco.MjModel, arm: Joints, gripper: Joints) -> list[str]:
 def _joints(model: mujoco.MjModel, names: Sequence[str]) -> Joints:
     ids = np.array([model.joint(name).id for name in names], dtype=int)
     low, high = np.where(model.jnt_limited[ids, None], model.jnt_range[ids], [-np.inf, np.inf]).T
-    torques = np.where(model.jnt_actfrclimited[ids], model.jnt_actfrcrange[ids, 1], np.inf)
-    return Joints(tuple(names), ids, model.jnt_qposadr[ids], model.jnt_dofadr[ids], low, high, torques)
+    torques = np.where(model.jnt_actfrclimited[ids, None], model.jnt_actfrcrange[ids], [-np.inf, np.inf]).T
+    return Joints(tuple(names), ids, model.jnt_qposadr[ids], model.jnt_dofadr[ids], low, high, *torques)

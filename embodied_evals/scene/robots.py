@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from xml.etree import ElementTree
 
 import mujoco
 import numpy as np
 
-from embodied_evals.errors import InputError, Place, unknown
+from embodied_evals.errors import InputError, unknown
+from embodied_evals.scene.model_files import compiled, read_model
+from embodied_evals.scene.repairs import Repair
 from embodied_evals.scene.rotations import axes, multiply, orientation
 from embodied_evals.scene.shapes import intangible
 from embodied_evals.spec.documents import Document
@@ -38,38 +39,9 @@ class Built:
     arm: list[str] = field(default_factory=list)
     max_speed: dict[str, float] = field(default_factory=dict)
     """The speed limit of each joint for which one is stated. It is infinite where the user says that there is none."""
+    repairs: list[Repair] = field(default_factory=list)
     start: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     """The position and velocity at time 0 of joints that do not start at rest in the model's reference pose."""
-
-
-def parse_model(name: str, assets: Mapping[str, bytes], place: Place) -> mujoco.MjSpec:
-    """A gathered MJCF or URDF model, in which every body and joint has a name."""
-    if name.endswith(".urdf"):
-        _check_masses(ElementTree.fromstring(assets[name]), place)
-    text = assets[name].decode()
-    try:
-        spec = mujoco.MjSpec.from_string(text, assets={key: value for key, value in assets.items() if key != name})
-    except ValueError as error:
-        raise InputError(f"the model cannot be read: {' '.join(str(error).split())}", place) from None
-    for kind, elements in (("body", spec.bodies), ("joint", spec.joints)):
-        for index, element in enumerate(elements):
-            element.name = element.name or f"unnamed_{kind}{index}"
-    if name.endswith(".urdf"):
-        for joint in ElementTree.fromstring(text).findall("joint"):
-            if (mimic := joint.find("mimic")) is not None and joint.get("type") != "fixed":
-                coupling = spec.add_equality(
-                    type=mujoco.mjtEq.mjEQ_JOINT, name1=joint.get("name"), name2=mimic.get("joint")
-                )
-                coupling.data[:5] = float(mimic.get("offset", 0)), float(mimic.get("multiplier", 1)), 0, 0, 0
-                coupling.solref = 0.005, 1
-    return spec
-
-
-def compiled(spec: mujoco.MjSpec, place: Place) -> mujoco.MjModel:
-    try:
-        return spec.compile()
-    except ValueError as error:
-        raise InputError(f"the model does not compile: {' '.join(str(error).split())}", place) from None
 
 
 def exclude_joined(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
@@ -82,16 +54,17 @@ def exclude_joined(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
                     spec.add_exclude(bodyname1=names[0], bodyname2=names[1])
 
 
-def build_robot(task: Task, name: str) -> Built:
+def build_robot(task: Task, name: str, with_looks: bool) -> Built:
     robot = task.scene.all_robots[name]
     key = task.scene.robot_key(name) if task.scene_source.data.get("robot") or task.scene.robots else ("gymnasium",)
-    return _Builder(task, robot, task.scene_source.part(*key)).built
+    return _Builder(task, robot, task.scene_source.part(*key), with_looks).built
 
 
 class _Builder:
-    def __init__(self, task: Task, robot: Robot, source: Document) -> None:
+    def __init__(self, task: Task, robot: Robot, source: Document, with_looks: bool) -> None:
         self.task, self.robot, self.source = task, robot, source
-        self.spec = spec = parse_model(robot.model, task.assets, source.place("model"))
+        self.file = read_model(task, robot.model, source.place("model"), with_looks)
+        self.spec = spec = self.file.spec
         if robot.floating:
             for body in spec.worldbody.bodies:
                 if not body.joints:
@@ -191,12 +164,8 @@ class _Builder:
 
     def _limit_speeds(self) -> None:
         speeds = self.built.max_speed
-        if self.robot.model.endswith(".urdf"):
-            for joint in ElementTree.fromstring(self.task.assets[self.robot.model]).findall("joint"):
-                for limit in joint.findall("limit"):
-                    # Exporters write 0 where the designer gave no limit.
-                    if speed := float(limit.get("velocity", 0)):
-                        speeds[joint.attrib["name"]] = speed
+        speeds.update(self.file.max_speed)
+        self.built.repairs += self.file.repairs
         if self.robot.max_speed:
             speeds.update(self._per_joint(self.robot.max_speed, "max_speed"))
 
@@ -293,22 +262,3 @@ def _own_servos(model: mujoco.MjModel) -> tuple[dict[str, tuple[float, float]], 
         for joint, share in shares.items():
             torques[model.joint(joint).name] = min(torques.get(model.joint(joint).name, np.inf), force * share)
     return gains, torques
-
-
-def _check_masses(urdf: ElementTree.Element, place: Place) -> None:
-    """MuJoCo would make up a mass for a URDF link that has none, from its shapes."""
-    masses = {
-        link.get("name"): sum(float(m.get("value", 0)) for m in link.iter("mass")) for link in urdf.findall("link")
-    }
-    joints = [
-        (joint.get("type"), parent.get("link"), child.get("link"))
-        for joint in urdf.findall("joint")
-        for parent in joint.findall("parent")
-        for child in joint.findall("child")
-    ]
-    for kind, _, child in joints:
-        rigid = [child]
-        for link in rigid:
-            rigid += [below for how, above, below in joints if how == "fixed" and above == link and below not in rigid]
-        if kind != "fixed" and child in masses and not any(masses.get(link) for link in rigid):
-            raise InputError(f"the link {child!r} moves, but has no mass. Give it an <inertial>.", place)

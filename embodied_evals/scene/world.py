@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Hashable
 from functools import cached_property
 
@@ -11,23 +10,23 @@ import mujoco
 import numpy as np
 
 from embodied_evals.errors import InputError, Place, unknown
-from embodied_evals.scene.compiler import assemble, lighten, prefix
+from embodied_evals.scene.case_values import set_case_values, set_materials
+from embodied_evals.scene.compiler import assemble, prefix
 from embodied_evals.scene.geometry import Geometry
 from embodied_evals.scene.height_fields import GeomDistance, geom_distance
 from embodied_evals.scene.layout import Layout, Thing
+from embodied_evals.scene.model_files import compiled
 from embodied_evals.scene.names import Names
 from embodied_evals.scene.people import walk, walk_ends
 from embodied_evals.scene.placements import Placements, place
-from embodied_evals.scene.robots import SLIDE, compiled
-from embodied_evals.scene.rotations import camera_orientation, orientation
-from embodied_evals.scene.shapes import GEOM, add_shapes, color
-from embodied_evals.spec.scene import Object, Scene, Zone
+from embodied_evals.scene.robots import SLIDE
+from embodied_evals.scene.rotations import orientation
+from embodied_evals.scene.shapes import GEOM
+from embodied_evals.spec.scene import Scene
 from embodied_evals.spec.task import Task
 from embodied_evals.spec.vary import POSE_KEYS, Values, apply_values, scene_keys, with_values
 
 _UNSEEN = ("mass", "friction", "color", "speed", "wait", "path", "vel")
-_SHAPE_FIELDS = ("geom_size", "geom_pos", "geom_rbound", "geom_aabb")
-_MASS_FIELDS = ("body_mass", "body_inertia", "body_ipos", "body_iquat")
 
 
 class Stage:
@@ -36,9 +35,8 @@ class Stage:
     def __init__(self, task: Task) -> None:
         self.task = task
         assembly, place = assemble(task), task.scene_source.place()
-        self.scene, self.shown = assembly.scene, compiled(assembly.spec, place)
-        self.spec = lighten(assembly.spec, self.shown)
-        self.raw = self.shown if self.spec is assembly.spec else compiled(self.spec, place)
+        self.scene, self.spec, self.repairs = assembly.scene, assembly.spec, assembly.repairs
+        self.raw = compiled(self.spec, place)
         """The compiled `spec`, before any mass or friction from the scene file is set."""
         self.layout = layout = Layout(assembly, self.raw)
         self.names = Names(self.scene, layout)
@@ -76,6 +74,10 @@ class Stage:
         self.nominal = World(self, {})
         self._check_names()
 
+    @cached_property
+    def shown(self) -> mujoco.MjModel:
+        return compiled(assemble(self.task, with_looks=True).spec, self.task.scene_source.place())
+
     @staticmethod
     def speed_key(key: str) -> str:
         """The key of the velocity that goes with one of `state_keys`."""
@@ -99,8 +101,7 @@ class Stage:
     def prepared(self, model: mujoco.MjModel) -> mujoco.MjModel:
         """A copy of a model compiled from `spec`, with the masses and frictions that the scene gives."""
         model = copy.copy(model)
-        for name, thing in self.scene.objects.items():
-            _set_material(model, self.layout.things[name], thing)
+        set_materials(model, self.layout, self.scene)
         mujoco.mj_setConst(model, self.data)
         return model
 
@@ -240,26 +241,9 @@ class World:
     def patched(self, model: mujoco.MjModel) -> mujoco.MjModel:
         """A copy of a model that `Stage.prepared` gave, with this case's values."""
         stage, model = self.stage, copy.copy(model)
-        for name, thing in self.scene.things.items():
-            if thing is not (old := stage.scene.things[name]):
-                own = stage.layout.things[name]
-                model.body_pos[own.body], model.body_quat[own.body] = thing.pos, orientation(thing.quat, thing.rpy)
-                if name in stage.layout.loose:
-                    pose = slice(stage.layout.loose[name][0], stage.layout.loose[name][0] + 7)
-                    model.qpos0[pose] = model.qpos_spring[pose] = *model.body_pos[own.body], *model.body_quat[own.body]
-                if thing.is_primitive and thing.size != old.size:
-                    _reshape(model, own, thing)
-                if thing.color != old.color:
-                    model.geom_rgba[list(own.geoms)] = color(thing)
-                if isinstance(thing, Object):
-                    _set_material(model, own, thing)
+        set_case_values(model, stage.layout, stage.scene, self.scene)
         if self.placements:
             place(model, self.placements)
-        for name, camera in self.scene.cameras.items():
-            if camera.is_placed:
-                model.camera(name).pos, model.camera(name).quat = camera.pos, camera_orientation(camera)
-            if camera.fov:
-                model.camera(name).fovy = math.degrees(camera.fov)
         mujoco.mj_setConst(model, stage.data)
         return model
 
@@ -366,24 +350,3 @@ class World:
         for role, chosen in self.roles.items():
             text = text.replace(f"{{{role}}}", chosen.replace("_", " "))
         return text
-
-
-def _reshape(model: mujoco.MjModel, own: Thing, thing: Zone) -> None:
-    """Compiling the one body costs far less than compiling the scene again."""
-    spec = mujoco.MjSpec()
-    add_shapes(spec.worldbody.add_body(), thing)
-    alone = spec.compile()
-    for field in _SHAPE_FIELDS:
-        getattr(model, field)[list(own.geoms)] = getattr(alone, field)
-    for field in _MASS_FIELDS:
-        getattr(model, field)[own.body] = getattr(alone, field)[1]
-
-
-def _set_material(model: mujoco.MjModel, own: Thing, thing: Object) -> None:
-    if thing.mass:
-        bodies = model.body_rootid == own.body
-        scale = thing.mass / max(model.body_mass[bodies].sum(), 1e-12)
-        model.body_mass[bodies] *= scale
-        model.body_inertia[bodies] *= scale
-    if thing.friction is not None or not thing.model:
-        model.geom_friction[list(own.geoms), 0] = 1.0 if thing.friction is None else thing.friction

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from embodied_evals.errors import InputError, unknown
+from embodied_evals.spec.assets import Assets, add_asset
 from embodied_evals.spec.documents import Document
 from embodied_evals.spec.files import Control, TaskFile
 from embodied_evals.spec.ledger import CodeDigest
-from embodied_evals.spec.models import Assets, add_asset
 from embodied_evals.spec.scene import Scene
 
 _OUR_TASKS = ("control", "vary", "roles", "pushes", "noise", "hide", "supervisor", "new_instruction", "expert")

@@ -5,43 +5,36 @@ Stored that way, a model compiles the same on any machine, and reads nothing out
 
 from __future__ import annotations
 
-import hashlib
 import os
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from embodied_evals.errors import InputError, Place, unknown
+from embodied_evals.spec.assets import Assets, add_asset, file_content
 from embodied_evals.spec.library import existing_file
-
-MAX_FILE_BYTES = 500_000_000
-MESH_SUFFIXES = (".stl", ".obj", ".msh")
-ASSET_NAME = re.compile(r"[0-9a-f]{64}\.\w+")
-
-Assets = dict[str, bytes]
+from embodied_evals.spec.meshes import MESH_SUFFIXES, gather_link_meshes, gather_mjcf_file
 
 _MAX_INCLUDES = 200
 
 
-def gather(reference: str, place: Place, assets: Assets) -> str:
-    """Add a model or a mesh, by path or as `menagerie:NAME`, to `assets`. Returns its name there."""
-    path = (
-        _menagerie(reference, place) if reference.startswith("menagerie:") else existing_file("model", reference, place)
-    )
+def gather_model(
+    reference: str,
+    place: Place,
+    assets: Assets,
+    arguments: Mapping[str, object] | None = None,
+    concave: Collection[str] | bool = False,
+) -> str:
+    """Add a model, by path or as `menagerie:NAME`, to `assets`. Returns its name there.
+
+    `arguments` are a xacro file's. `concave` names the links of a URDF that keep their hollows, or is true for all.
+    """
+    is_menagerie = reference.startswith("menagerie:")
+    path = _menagerie(reference, place) if is_menagerie else existing_file("model", reference, place)
     if path.suffix.lower() in MESH_SUFFIXES:
-        return add_asset(_content(path), path.suffix, assets)
-    return _gather_model(path, assets, [])
-
-
-def with_references(name: str, read: Callable[[str], bytes]) -> Assets:
-    """A stored asset, and all that it refers to."""
-    assets = {name: read(name)}
-    if name.endswith((".xml", ".urdf")):
-        for other in set(ASSET_NAME.findall(assets[name].decode())):
-            assets |= with_references(other, read)
-    return assets
+        raise InputError("`model` takes an MJCF or URDF file, not a mesh. An object takes one as `mesh`.", place)
+    return _gather_model(path, assets, [], concave)
 
 
 def own_timestep(model: bytes) -> float | None:
@@ -50,10 +43,10 @@ def own_timestep(model: bytes) -> float | None:
     return next((float(step) for step in reversed(steps) if step), None)
 
 
-def _gather_model(path: Path, assets: Assets, opened: list[Path]) -> str:
+def _gather_model(path: Path, assets: Assets, opened: list[Path], concave: Collection[str] | bool = False) -> str:
     root = _parse(path, opened)
     if root.tag == "robot":
-        _gather_urdf(root, path, assets)
+        _gather_urdf(root, path, assets, concave)
     elif root.tag == "mujoco":
         _gather_mjcf(root, path, assets, opened)
     else:
@@ -77,7 +70,7 @@ def _gather_mjcf(root: Element, path: Path, assets: Assets, opened: list[Path]) 
             file = _find(element.tag, name, candidates, home)
             is_model = element.tag == "model"
             element.set(
-                key, _gather_model(file, assets, opened) if is_model else add_asset(_content(file), file.suffix, assets)
+                key, _gather_model(file, assets, opened) if is_model else gather_mjcf_file(element, file, assets)
             )
 
 
@@ -98,7 +91,7 @@ def _inline(parent: Element, path: Path, main: Path, opened: list[Path]) -> Iter
     parent[:] = children
 
 
-def _gather_urdf(root: Element, path: Path, assets: Assets) -> None:
+def _gather_urdf(root: Element, path: Path, assets: Assets, concave: Collection[str] | bool) -> None:
     if any("xacro" in element.tag for element in root.iter()):
         raise InputError("this is a xacro file. Expand it first: xacro FILE > robot.urdf", Place(str(path)))
     extension = root.find("mujoco")
@@ -107,18 +100,13 @@ def _gather_urdf(root: Element, path: Path, assets: Assets) -> None:
     compiler = ElementTree.SubElement(extension, "compiler") if compiler is None else compiler
     folder = path.parent / compiler.attrib.pop("meshdir", "")
     compiler.attrib.update(fusestatic="false", discardvisual="false", strippath="false")
+
+    def find(name: str) -> Path:
+        return _find("mesh", name, _urdf_places(name, folder, path), path)
+
     for link in root.findall("link"):
-        for shape in [*link.findall("visual"), *link.findall("collision")]:
-            for mesh in shape.iter("mesh"):
-                name = mesh.get("filename", "")
-                if name.lower().endswith(MESH_SUFFIXES):
-                    file = _find("mesh", name, _urdf_places(name, folder, path), path)
-                    mesh.set("filename", add_asset(_content(file), file.suffix, assets))
-                elif shape.tag == "visual":
-                    link.remove(shape)
-                else:
-                    cause = f"the collision mesh {name!r} of {link.get('name')} is not STL or OBJ. Convert it."
-                    raise InputError(cause, Place(str(path)))
+        is_concave = concave if isinstance(concave, bool) else link.get("name") in concave
+        gather_link_meshes(link, find, assets, is_concave)
 
 
 def _urdf_places(name: str, folder: Path, path: Path) -> list[Path]:
@@ -151,21 +139,9 @@ def _parse(path: Path, opened: list[Path]) -> Element:
     if len(opened) > _MAX_INCLUDES:
         raise InputError(f"includes go round in a circle, or pass the limit of {_MAX_INCLUDES}.", Place(str(path)))
     try:
-        return ElementTree.fromstring(_content(path))
+        return ElementTree.fromstring(file_content(path))
     except ElementTree.ParseError as error:
         raise InputError(f"not valid XML: {error}.", Place(str(path), error.position[0])) from None
-
-
-def _content(path: Path) -> bytes:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"the file is larger than the limit of {MAX_FILE_BYTES // 10**6} MB.", Place(str(path)))
-    return path.read_bytes()
-
-
-def add_asset(content: bytes, suffix: str, assets: Assets) -> str:
-    name = hashlib.sha256(content).hexdigest() + suffix.lower()
-    assets[name] = content
-    return name
 
 
 def _menagerie(reference: str, place: Place) -> Path:

@@ -31,6 +31,9 @@ Limits = Annotated[tuple[_Limit, ...], BeforeValidator(listed, json_schema_input
 _Positions = Annotated[tuple[Number, ...], BeforeValidator(listed, json_schema_input_type=float | list[float])]
 
 
+Arguments = dict[str, bool | int | float | str]
+
+
 class Gripper(Model):
     """A two-finger gripper."""
 
@@ -60,6 +63,16 @@ class Tool(Posed):
     """The tool frame, as an offset from a site or link. Its z axis should point out of the hand."""
 
     frame: str
+
+
+class Attachment(Posed):
+    """A model from another file, such as a gripper, mounted at an offset from a site or link."""
+
+    model: str
+    """An MJCF, URDF or xacro file, or `menagerie:NAME`."""
+    frame: str
+    arguments: Arguments | None = None
+    """The arguments of a xacro file."""
 
 
 class Gains(Model):
@@ -94,6 +107,12 @@ class Robot(Posed):
 
     model: str
     """A built-in name, the path of an MJCF or URDF file, or `menagerie:NAME`."""
+    arguments: Arguments | None = None
+    """The arguments of a xacro file."""
+    attach: dict[Name, Attachment] | None = None
+    """Models mounted on this one. Their links and joints start with their names, as in hand_finger."""
+    concave: Texts | None = None
+    """The links of a URDF whose meshes keep their hollows. Other links collide as the convex hull of each piece."""
     description: str = ""
     tool: Annotated[Tool, shorthand("frame", Tool)] | None = None
     """A site or link, or an offset from one."""

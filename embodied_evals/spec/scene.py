@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from embodied_evals.errors import unknown
 from embodied_evals.spec.environment import Environment
 from embodied_evals.spec.fields import Model, Name, NonNegative, Number, Posed, Positive, Vector, listed, shorthand
-from embodied_evals.spec.robot import Robot, RobotOrName
+from embodied_evals.spec.robot import Arguments, Robot, RobotOrName
 
 MAX_OBJECTS = 500
 RESERVED = ("robot", "tool", "anything", "floor", "world", "joint", "base", "control", "noise")
@@ -101,6 +101,10 @@ class Object(Zone):
     """An STL or OBJ file, in metres. It collides as its convex hull, and `pos` is the file's origin."""
     model: str | None = None
     """An MJCF or URDF file, whose joints are passive. Its parts are named after the object, as in cabinet_drawer."""
+    arguments: Arguments | None = None
+    """The arguments of a xacro file."""
+    convex: bool | None = None
+    """Whether each piece of a mesh collides as its convex hull. By default its hollows are kept."""
     person: Annotated[Positive, Field(ge=0.5, le=2.5)] | None = None
     """A standing person of this height, facing along x. `pos` is between the feet."""
     scale: Positive = 1.0

@@ -13,6 +13,7 @@ from embodied_evals.errors import InputError, Place
 from embodied_evals.guest.sighting import Sighting
 from embodied_evals.spec import vocabulary
 from embodied_evals.spec.adoption import adopt_environment
+from embodied_evals.spec.assets import Assets, with_references
 from embodied_evals.spec.code import Plugin, PluginFunction, import_code
 from embodied_evals.spec.documents import Document, read_document
 from embodied_evals.spec.fields import digest, is_task_name
@@ -20,7 +21,8 @@ from embodied_evals.spec.files import SafetyFile, TaskFile
 from embodied_evals.spec.formula import Temporal, calls, conjuncts, reach
 from embodied_evals.spec.ledger import CodeDigest
 from embodied_evals.spec.library import SUFFIXES, existing_file, locate
-from embodied_evals.spec.models import MESH_SUFFIXES, Assets, gather, own_timestep, with_references
+from embodied_evals.spec.meshes import gather_mesh_object
+from embodied_evals.spec.models import gather_model, own_timestep
 from embodied_evals.spec.redaction import Redactor
 from embodied_evals.spec.regrading import InForce, regraded_scene, regraded_settings
 from embodied_evals.spec.robot import Robot
@@ -189,6 +191,7 @@ def restore_task(stored: Mapping[str, Any], file: Path, read_asset: Callable[[st
         name: Term(tuple(term["arguments"]), term["unit"], term["predicate"]) for name, term in stored["terms"].items()
     }
     files = [robot.model for robot in scene.all_robots.values()] + [o.mesh or o.model for o in scene.objects.values()]
+    files += [part.model for robot in scene.all_robots.values() for part in (robot.attach or {}).values()]
     assets = {
         name: content for file in filter(None, files) for name, content in with_references(file, read_asset).items()
     }
@@ -207,23 +210,35 @@ def _gather_models(scene: Scene, source: Document, assets: Assets) -> Scene:
     robots = {}
     for name, robot in scene.all_robots.items():
         place = source.place(*scene.robot_key(name), "model")
+        written = source.part(*scene.robot_key(name))
         if Path(robot.model).suffix.lower() in ("", *SUFFIXES) and ":" not in robot.model:
             description = read_document(locate("robot", robot.model, place))
             given = {key: getattr(robot, key) for key in robot.model_fields_set - {"model"}}
             robot, place = description.validate(Robot).model_copy(update=given), description.place("model")
-        robots[name] = robot.model_copy(update={"model": gather(robot.model, place, assets)})
-        if robots[name].model.endswith(MESH_SUFFIXES):
-            raise InputError("a robot's model is an MJCF or URDF file, not a mesh.", place)
+            written = written if "attach" in given else description
+        robots[name] = _gather_robot(robot, place, written, assets)
     objects = dict(scene.objects)
     for name, thing in scene.objects.items():
-        if file := thing.mesh or thing.model:
-            place = source.place("objects", name, thing.shape)
-            objects[name] = thing.model_copy(update={thing.shape: (asset := gather(file, place, assets))})
-            if asset.endswith(MESH_SUFFIXES) != bool(thing.mesh):
-                raise InputError("`mesh` takes an STL or OBJ file, and `model` an MJCF or URDF file.", place)
+        place = source.place("objects", name, thing.shape)
+        if thing.mesh:
+            objects[name] = thing.model_copy(update={"mesh": gather_mesh_object(thing, place, assets)})
+        elif thing.model:
+            model = gather_model(thing.model, place, assets, thing.arguments, concave=not thing.convex)
+            objects[name] = thing.model_copy(update={"model": model})
     timestep = scene.timestep or own_timestep(assets[next(iter(robots.values())).model])
     placed = {"robot": robots["robot"]} if scene.robot else {"robots": robots}
     return scene.model_copy(update={**placed, "objects": objects, "timestep": timestep})
+
+
+def _gather_robot(robot: Robot, place: Place, written: Document, assets: Assets) -> Robot:
+    """`written` is where its `attach` is."""
+    attached = {}
+    for name, part in (robot.attach or {}).items():
+        concave = [link.removeprefix(f"{name}_") for link in robot.concave or () if link.startswith(f"{name}_")]
+        model = gather_model(part.model, written.place("attach", name, "model"), assets, part.arguments, concave)
+        attached[name] = part.model_copy(update={"model": model})
+    model = gather_model(robot.model, place, assets, robot.arguments, robot.concave or ())
+    return robot.model_copy(update={"model": model, "attach": attached or None})
 
 
 def _assemble(

@@ -1,0 +1,20 @@
+"""What had to be changed in a user's model before it could be simulated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Repair:
+    text: str
+    """A sentence for the experiment's notes."""
+    invented_masses: tuple[str, ...] = ()
+    """The links whose mass or inertia is a guess that is large enough to matter."""
+    kept_apart: tuple[tuple[str, str], ...] = ()
+    """The pairs of links that no longer collide."""
+
+    def prefixed(self, prefix: str) -> Repair:
+        """For a model whose names were given a prefix."""
+        pairs = tuple((prefix + a, prefix + b) for a, b in self.kept_apart)
+        return Repair(self.text, tuple(prefix + link for link in self.invented_masses), pairs)
