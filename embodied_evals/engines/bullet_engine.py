@@ -17,7 +17,7 @@ from mujoco.batch import Batch
 
 from embodied_evals.engines.bullet_friction import worst_departure
 from embodied_evals.engines.bullet_model import Tree, unsupported, write_tree
-from embodied_evals.engines.bullet_servos import stable_servos
+from embodied_evals.engines.bullet_servos import stable_servos, unsupported_actuators
 from embodied_evals.engines.bullet_world import RUNAWAY, Log, Simulation, bullet
 from embodied_evals.engines.interface import Command, Stretch
 from embodied_evals.errors import InputError
@@ -40,7 +40,7 @@ class BulletEngine:
 
     def __init__(self, stage: Stage, threads: int = 1) -> None:
         self.stage, model = stage, stage.model
-        if missing := list(unsupported(stage, Sensing(stage).sensors)):
+        if missing := [*unsupported_actuators(stage), *unsupported(stage, Sensing(stage).sensors)]:
             more = f"; and {len(missing) - 5} more" if len(missing) > 5 else ""
             cause = f"PyBullet cannot express {'; '.join(missing[:5])}{more}. Use --engine mujoco, or change the model."
             raise InputError(cause, stage.task.scene_source.place())

@@ -2,13 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+import mujoco
 import numpy as np
 
-from embodied_evals.scene.robots import HINGE
+from embodied_evals.scene.joints import HINGE, mimics
+from embodied_evals.scene.ties import reached_from
 from embodied_evals.scene.world import Stage
 
 # Inertia that is added to a link, not to its joint, is felt by that joint at no less than about this share.
 _FELT = 1 / 3
+
+
+def unsupported_actuators(stage: Stage) -> Iterator[str]:
+    """PyBullet gets a servo for each joint, so each actuator must come to the same as that."""
+    if stage.task.settings.control.action == "actuator":
+        yield "the action mode `actuator`"
+    if stage.model.opt.disableactuator or stage.model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_ACTUATION.value:
+        yield "actuators that are turned off"
+    couplings = [set(pair) for pair in mimics(stage.model)]
+    for actuator in stage.drive.actuators:
+        joints = list(actuator.coefficients)
+        if not joints:
+            yield f"the actuator {actuator.name!r}, which drives no joint"
+        elif actuator.lags and actuator.gain:
+            yield f"the lag of the actuator {actuator.name!r}"
+        elif not reached_from(joints[:1], couplings).issuperset(joints):
+            yield f"the actuator {actuator.name!r}, which several joints share"
 
 
 def stable_servos(stage: Stage) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -18,8 +39,7 @@ def stable_servos(stage: Stage) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     damping is capped. Under torque control no inertia may be added, so there the servos that hold still are softened.
     """
     model, layout, step = stage.model, stage.layout, stage.task.timestep
-    servos = [model.actuator_trnid[:, 0].tolist().index(joint) for joint in layout.driven.ids]
-    dofs, kp, kv = layout.driven.dofs, model.actuator_gainprm[servos, 0], -model.actuator_biasprm[servos, 2]
+    dofs, kp, kv = layout.driven.dofs, stage.drive.kp, stage.drive.kv
     felt = np.where(model.jnt_type[model.dof_jntid] == HINGE, _FELT, 1.0)
     inertia = np.maximum(1 / model.dof_invweight0 - model.dof_armature, 0) + felt * model.dof_armature
     needed = step * model.dof_damping

@@ -23,6 +23,8 @@ class Command:
     """Torques that replace the arms' servos, shape (n, joints). It is NaN where a servo acts."""
     pushes: Sequence[tuple[int, int, np.ndarray, slice]] = ()
     """The row, the body, the force on its centre of mass in the world frame, and the physics steps in which it acts."""
+    controls: np.ndarray | None = None
+    """What goes straight to the actuators `Stage.direct_controls`, shape (n, controls), if there are any."""
 
 
 @dataclass(frozen=True)

@@ -18,16 +18,21 @@ import numpy as np
 from mujoco.batch import Batch, SimulationError
 
 from embodied_evals.engines.interface import Command, Stretch
+from embodied_evals.engines.mujoco_contacts import read_contacts
+from embodied_evals.scene.actuators import Kind
+from embodied_evals.scene.shapes import intangible
 from embodied_evals.scene.world import Stage, World
 
 Pair = tuple[int, int]
+Record = dict[str, np.ndarray]
+"""Fields of MjData after each physics step, with shapes (simulations, steps, ...)."""
 
 _DATA, _STATE = mujoco.mjtConDataField, mujoco.mjtState
 _FIELDS = sum(1 << int(field) for field in (_DATA.mjCONDATA_FOUND, _DATA.mjCONDATA_FORCE, _DATA.mjCONDATA_POS))
+_FOUND = 1 << int(_DATA.mjCONDATA_FOUND)
 _WIDTH = 7
 _NET_FORCE = 3
 _SPARE = 4
-_RECORD = ("qpos", "qvel", "qfrc_actuator", "ncon", "sensordata")
 _IDLE: Pair = (0, 0)
 
 
@@ -39,14 +44,16 @@ class MujocoEngine:
         self._stage = stage
         self._threads = threads
         model, layout = stage.model, stage.layout
-        servos = model.actuator_trnid[:, 0].tolist()
-        self._actuators = np.array([servos.index(joint) for joint in layout.driven.ids])
-        self._arm = np.array([servos.index(joint) for robot in layout.robots for joint in robot.arm.ids], dtype=int)
+        self._drive = stage.drive
+        arms = {joint for robot in layout.robots for joint in robot.arm.ids.tolist()}
+        self._arm = np.array([each.index for each in self._drive.servos if arms & each.coefficients.keys()], dtype=int)
+        """The servos that are off while torques drive the arms."""
+        # A Runge-Kutta step leaves the contacts of its last stage, and sensors read those of its first.
+        self._counts_by_sensor = model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4.value
+        self._has_suction = any(each.kind is Kind.SUCTION for each in self._drive.actuators)
         self._inputs = int(_STATE.mjSTATE_CTRL) | int(_STATE.mjSTATE_XFRC_APPLIED) * bool(stage.task.settings.pushes)
         self._templates: dict[int, mujoco.MjModel] = {}
         self.bytes_per_trial = model.nbuffer
-        gain, damping = model.actuator_gainprm[self._actuators, 0], -model.actuator_biasprm[self._actuators, 2]
-        self._lead = damping / gain
         self._watched: list[list[Pair]] = []
 
     def reset(self, worlds: Sequence[World]) -> None:
@@ -58,6 +65,10 @@ class MujocoEngine:
         self._by_torque = np.zeros(len(worlds), dtype=bool)
         self._build(len(likely) + (0 if earlier else _SPARE) or 1)
         self._batch.bind("qpos")[:], self._batch.bind("qvel")[:] = zip(*(world.start for world in worlds), strict=True)
+        controls = self._stage.start_controls(self._batch.bind("qpos")[:, self._stage.layout.driven.qpos])
+        self._batch.bind("ctrl")[:] = controls
+        if self._stage.model.na:
+            self._batch.bind("act")[:] = self._stage.start_activations(controls)
 
     def caveats(self, worlds: Sequence[World]) -> list[str]:
         return []
@@ -72,28 +83,54 @@ class MujocoEngine:
         controls = self._controls(ids, command)
         before, start = self._batch.state[ids], self._batch.bind("qpos")[ids]
         record, unstable = self._roll(ids, controls)
-        missed = [row for row in np.flatnonzero(self._missed(record).any(1)).tolist() if row not in unstable]
+        missed = self._rows_missed(record, unstable)
+        if missed and not self._stage.model.nflex:
+            self._watch_and_repeat(ids, missed, start, before, controls, record)
+            missed = self._rows_missed(record, unstable)
+        patches, edges = self._patches(ids, record)
         if missed:
-            slots = self._slots
-            new = [self._watch(ids[row], start[row], {key: v[row] for key, v in record.items()}) for row in missed]
-            changed = {*ids[missed].tolist(), *self._share(new[0], ids)}
-            if (needed := max(map(len, self._watched))) > slots:
-                state = self._batch.state.copy()
-                self._build(math.ceil(needed * 1.1))
-                self._batch.state[:] = state
-                record["sensordata"] = np.pad(
-                    record["sensordata"], [(0, 0), (0, 0), (0, _WIDTH * (self._slots - slots))]
-                )
-            else:
-                self._aim(changed)
-            self._batch.state[ids[missed]] = before[missed]
-            again, _ = self._roll(ids[missed], controls[missed])
-            if self._missed(again).any():
-                raise RuntimeError("MuJoCo has contacts that no sensor accounts for")
-            record["sensordata"][missed] = again["sensordata"]
+            by_row = np.split(patches, edges[1:-1])
+            for row in missed:
+                by_row[row] = read_contacts(self._models[ids[row]], before[row], controls[row], self._inputs)
+            patches, edges = np.concatenate(by_row), np.cumsum([0, *map(len, by_row)])
         dofs = self._stage.layout.joints.dofs
-        velocity, torque = record["qvel"].take(dofs, axis=2), record["qfrc_actuator"].take(dofs, axis=2)
-        return Stretch(record["qpos"], velocity, torque, *self._patches(ids, record), unstable)
+        return Stretch(
+            record["qpos"], record["qvel"].take(dofs, axis=2), self._torques(record), patches, edges, unstable
+        )
+
+    def _rows_missed(self, record: Record, unstable: dict[int, str]) -> list[int]:
+        return [row for row in np.flatnonzero(self._missed(record).any(1)).tolist() if row not in unstable]
+
+    def _watch_and_repeat(
+        self,
+        ids: np.ndarray,
+        missed: list[int],
+        start: np.ndarray,
+        before: np.ndarray,
+        controls: np.ndarray,
+        record: Record,
+    ) -> None:
+        """Aim sensors at what the `missed` rows touched, and run those again from their states `before`."""
+        slots = self._slots
+        new = [self._watch(ids[row], start[row], {key: v[row] for key, v in record.items()}) for row in missed]
+        changed = {*ids[missed].tolist(), *self._share(new[0], ids)}
+        if (needed := max(map(len, self._watched))) > slots:
+            state = self._batch.state.copy()
+            self._build(math.ceil(needed * 1.1))
+            self._batch.state[:] = state
+            record["sensordata"] = np.pad(record["sensordata"], [(0, 0), (0, 0), (0, _WIDTH * (self._slots - slots))])
+        else:
+            self._aim(changed)
+        self._batch.state[ids[missed]] = before[missed]
+        record["sensordata"][missed] = self._roll(ids[missed], controls[missed])[0]["sensordata"]
+
+    def _torques(self, record: Record) -> np.ndarray:
+        """Of the robots' joints. MuJoCo counts the pull of a suction cup among them, though no motor bears it."""
+        model, joints = self._stage.model, self._stage.layout.joints
+        if not self._has_suction:
+            return record["qfrc_actuator"].take(joints.dofs, axis=2)
+        torques = record["actuator_force"] @ self._drive.moments[:, : len(joints)]
+        return torques + record["qfrc_gravcomp"].take(joints.dofs, axis=2) * model.jnt_actgravcomp[joints.ids]
 
     def _build(self, slots: int) -> None:
         """Give each world a model with `slots` contact sensors. Its own sensors are read elsewhere."""
@@ -101,10 +138,14 @@ class MujocoEngine:
             spec, geom = self._stage.spec.copy(), mujoco.mjtObj.mjOBJ_GEOM
             for sensor in list(spec.sensors):
                 spec.delete(sensor)
+            if not spec.geoms:
+                spec.worldbody.add_geom(size=(1, 0, 0), **intangible(5))
             name = spec.geoms[0].name = spec.geoms[0].name or "first shape"
             aim = {"objtype": geom, "objname": name, "reftype": geom, "refname": name}
             for _ in range(slots):
                 spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=(_FIELDS, _NET_FORCE, 1), **aim)
+            if self._counts_by_sensor:
+                spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=(_FOUND, 0, 1))
             self._templates[slots] = self._stage.prepared(spec.compile())
         self._slots, self._models = slots, [world.patched(self._templates[slots]) for world in self._worlds]
         for world, model in zip(self._worlds, self._models, strict=True):
@@ -120,11 +161,11 @@ class MujocoEngine:
         for sim in sims:
             model, watched = self._models[sim], self._watched[sim]
             pairs = np.array(watched + [_IDLE] * (self._slots - len(watched)))
-            model.sensor_objid[:], model.sensor_refid[:] = pairs.T
+            model.sensor_objid[: self._slots], model.sensor_refid[: self._slots] = pairs.T
             self._bodies[sim] = model.geom_bodyid[pairs] @ (model.nbody, 1)
         self._batch.set_models(self._models)
 
-    def _watch(self, sim: int, start: np.ndarray, record: dict[str, np.ndarray]) -> set[Pair]:
+    def _watch(self, sim: int, start: np.ndarray, record: Record) -> set[Pair]:
         """Add, and return, the pairs that one simulation's sensors missed. Idle pairs make room if need be."""
         found, watched = self._sensors(record)[..., 0], self._watched[sim]
         new: set[Pair] = set()
@@ -154,18 +195,15 @@ class MujocoEngine:
         data.qpos = qpos
         mujoco.mj_kinematics(model, data)
         mujoco.mj_collision(model, data)
-        return set(map(tuple, np.sort(data.contact.geom).tolist()))
+        return {(a, b) for a, b in np.sort(data.contact.geom).tolist() if a >= 0}
 
     def _controls(self, ids: np.ndarray, command: Command) -> np.ndarray:
-        controls = np.zeros((*command.position.shape[:2], self._stage.model.nu))
-        # A position servo damps against standing still. Leading its target makes it damp against the reference.
-        controls[..., self._actuators] = command.position + (command.velocity * self._lead)[:, None]
+        controls = self._drive.controls(command.position, command.velocity)
+        if command.controls is not None:
+            controls[..., self._stage.direct_controls] = command.controls[:, None]
         if command.torque is not None:
-            given = ~np.isnan(command.torque)
-            by_torque = given.any(1)
-            controls[..., self._actuators] = np.where(
-                given[:, None], command.torque[:, None], controls[..., self._actuators]
-            )
+            by_torque = ~np.isnan(command.torque).all(1)
+            controls += self._drive.controls_for_torques(np.nan_to_num(command.torque))
             changed = ids[by_torque != self._by_torque[ids]]
             self._by_torque[ids] = by_torque
             for sim in changed:
@@ -181,20 +219,23 @@ class MujocoEngine:
 
     def _set_servos(self, sim: int) -> None:
         model, own, off = self._models[sim], self._stage.model, self._by_torque[sim]
-        model.actuator_gainprm[self._arm, 0] = 1.0 if off else own.actuator_gainprm[self._arm, 0]
+        model.actuator_gainprm[self._arm, 0] = 0.0 if off else own.actuator_gainprm[self._arm, 0]
         model.actuator_biasprm[self._arm] = 0.0 if off else own.actuator_biasprm[self._arm]
 
-    def _roll(self, ids: np.ndarray, controls: np.ndarray) -> tuple[dict[str, np.ndarray], dict[int, str]]:
+    def _roll(self, ids: np.ndarray, controls: np.ndarray) -> tuple[Record, dict[int, str]]:
         batch, (count, steps, _) = self._batch, controls.shape
         model = batch.model
-        widths = (model.nq,), (model.nv,), (model.nv,), (), (model.nsensordata,)
-        record = {
-            name: np.empty((count, steps, *width), np.int32 if name == "ncon" else float)
-            for name, width in zip(_RECORD, widths, strict=True)
-        }
+        widths = {"qpos": model.nq, "qvel": model.nv, "sensordata": model.nsensordata}
+        widths |= (
+            {"actuator_force": model.nout, "qfrc_gravcomp": model.nv}
+            if self._has_suction
+            else {"qfrc_actuator": model.nv}
+        )
+        record = {name: np.empty((count, steps, width)) for name, width in widths.items()}
+        record["ncon"] = np.empty((count, steps), np.int32)
         unstable = {}
         try:
-            batch.rollout(steps, controls, self._inputs, record=_RECORD, ids=ids, out=record)
+            batch.rollout(steps, controls, self._inputs, record=tuple(record), ids=ids, out=record)
         except SimulationError as error:
             for sim in error.ids:
                 row = int(np.searchsorted(ids, sim))
@@ -205,16 +246,18 @@ class MujocoEngine:
         warnings = batch.warning[ids]
         for row, kind in zip(*np.nonzero(warnings[..., 1]), strict=True):
             unstable[int(row)] = mujoco.mju_warningText(int(kind), int(warnings[row, kind, 0]))
+        if self._counts_by_sensor:
+            record["sensordata"], record["ncon"] = record["sensordata"][..., :-1], record["sensordata"][..., -1]
         return record, unstable
 
-    def _sensors(self, record: dict[str, np.ndarray]) -> np.ndarray:
+    def _sensors(self, record: Record) -> np.ndarray:
         values = record["sensordata"]
         return values.reshape(*values.shape[:-1], -1, _WIDTH)
 
-    def _missed(self, record: dict[str, np.ndarray]) -> np.ndarray:
+    def _missed(self, record: Record) -> np.ndarray:
         return np.einsum("...s->...", self._sensors(record)[..., 0]) != record["ncon"]
 
-    def _patches(self, ids: np.ndarray, record: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def _patches(self, ids: np.ndarray, record: Record) -> tuple[np.ndarray, np.ndarray]:
         sensors = self._sensors(record)
         count, steps, slots = sensors.shape[:3]
         flat = sensors.reshape(-1, _WIDTH)

@@ -65,7 +65,7 @@ class Matcher:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self._aliases = [
-            (_key(robot.prefix + alias), robot.prefix + joint)
+            (_key(robot.model_prefix + alias), robot.model_prefix + joint)
             for robot in stage.layout.robots
             for joint, aliases in robot.settings.aliases.items()
             for alias in aliases

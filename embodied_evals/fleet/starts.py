@@ -56,7 +56,7 @@ def start_values(episode: Episode, trace: Trace, sample: int) -> tuple[dict[str,
         else:
             assumed[key] = "as in the scene"
     for robot in layout.robots:
-        if robot.fingers:
+        if robot.fingers and not (is_log and len(robot.suction)) and settings.control.action != "actuator":
             command = _gripper_command(episode, trace, robot, sample)
             values[key := f"{robot.thing.name}.grip"] = (
                 robot.opening(qpos[robot.gripper.qpos]) if command is None else command

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import mujoco
 import numpy as np
 
 from embodied_evals.grading.abstaining import by_choice
@@ -16,13 +15,13 @@ from embodied_evals.grading.quality import measures
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import End, Episode
 from embodied_evals.recording.verdict import Outcome, Verdict, trial_from
+from embodied_evals.scene.overlaps import OVERLAP, overlaps
 from embodied_evals.scene.ties import reached_from, ties
 from embodied_evals.scene.world import Stage, World
 from embodied_evals.spec.formula import Formula, calls
 from embodied_evals.spec.task import Task
 from embodied_evals.spec.vocabulary import BUILT_IN
 
-OVERLAP = 0.001
 LABEL_GOAL = 'signal("outcome") > 0'
 """The goal of logs that come without a task."""
 ARRAYS = ("latency", "terms", "sensors")
@@ -134,18 +133,14 @@ def _logged_goal(episode: Episode, task: Task, measured: Outcome, held_at_start:
 
 
 def _overlap(trace: Trace) -> str:
-    model, data = trace.worlds[0].geometry.model, trace.frames.stage.data
-    data.qpos = trace.dense.qpos[:, 0]
-    mujoco.mj_kinematics(model, data)
-    mujoco.mj_collision(model, data)
-    if not data.ncon:
+    stage = trace.frames.stage
+    found = overlaps(trace.worlds[0].geometry.model, stage.data, trace.dense.qpos[:, 0])
+    too_deep = [(depth, pair) for pair, depth in found.items() if depth > stage.written_overlaps.get(pair, 0) + OVERLAP]
+    if not too_deep:
         return ""
-    # A soft contact, such as a rubber foot's, is made to sink in by its width.
-    depths = np.where(-data.contact.dist > model.geom_solimp[data.contact.geom, 2].max(1), -data.contact.dist, 0)
-    if depths.max() <= OVERLAP:
-        return ""
-    a, b = (trace.layout.body_names[body] for body in model.geom_bodyid[data.contact.geom[depths.argmax()]])
-    return f"{a} and {b} overlap by {depths.max() * 1000:.1f} mm at the start"
+    depth, pair = max(too_deep, key=lambda each: each[0])
+    a, b = (trace.layout.body_names[body] for body in pair)
+    return f"{a} and {b} overlap by {depth * 1000:.1f} mm at the start"
 
 
 def _needs_no_robot(to_do: list[Formula], trace: Trace) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from embodied_evals.grading.trace import Trace
+from embodied_evals.scene.arms import SUCTION_FORCE
 from embodied_evals.scene.layout import RobotLayout, Thing
 from embodied_evals.spec.vocabulary import CONTACT_WINDOW
 
@@ -23,6 +24,8 @@ def grip(trace: Trace, a: Thing, robot: RobotLayout | None = None) -> np.ndarray
     def compute() -> np.ndarray:
         if not robot.fingers or not all(any(trace.between(a.bodies, finger)) for finger in robot.fingers):
             return np.zeros(trace.count)
+        if len(robot.suction):
+            return _suction(trace, a, robot)
         left, right = (recent_mean(trace, trace.push(a.bodies, finger)) for finger in robot.fingers)
         sizes = [np.sqrt(np.einsum("in,in->n", force, force)) for force in (left, right)]
         # Two fingertips that press on an object's top can drag towards each other by friction, but their forces stay
@@ -31,6 +34,13 @@ def grip(trace: Trace, a: Thing, robot: RobotLayout | None = None) -> np.ndarray
         return np.where(np.einsum("in,in->n", left, right) < limit * sizes[0] * sizes[1], np.minimum(*sizes), 0.0)
 
     return trace.memo(("grip", a, robot), compute)
+
+
+def _suction(trace: Trace, a: Thing, robot: RobotLayout) -> np.ndarray:
+    """The lesser of a cup's pull and how hard the cups and `a` press together."""
+    force = recent_mean(trace, trace.push(a.bodies, robot.fingers[0]))
+    pull = trace.channel(f"{robot.prefix}{SUCTION_FORCE}")
+    return np.minimum(np.sqrt(np.einsum("in,in->n", force, force)), pull)
 
 
 def borne(trace: Trace, a: Thing) -> np.ndarray:

@@ -28,10 +28,19 @@ class _Limit(NamedTuple):
     """Shape (n, N). NaN is what a log lacks."""
     centre: np.ndarray
     reach: np.ndarray
+    reach_below: np.ndarray | None = None
+    """Where it may go further one way than the other."""
+
+    def reach_towards(self, values: np.ndarray) -> np.ndarray:
+        """On the side of the centre where `values`, shape (n, N), are. A side that is closed takes the other's."""
+        if self.reach_below is None or np.array_equal(self.reach, self.reach_below):
+            return self.reach[:, None]
+        reach = np.where(values < self.centre[:, None], self.reach_below[:, None], self.reach[:, None])
+        return np.where(reach > 0, reach, np.maximum(self.reach, self.reach_below)[:, None])
 
     def used(self) -> np.ndarray:
         """The share of the limit, shape (n, N). It is 0 for a joint that has none."""
-        shares = np.abs(self.values - self.centre[:, None]) / self.reach[:, None]
+        shares = np.abs(self.values - self.centre[:, None]) / self.reach_towards(self.values)
         shares[np.isinf(self.reach)] = 0.0
         return shares
 
@@ -71,13 +80,18 @@ def _limits(trace: Trace, robot: RobotLayout) -> list[_Limit]:
     limits = [
         _range(trace, arm),
         _Limit("speed", arm, dense.joint_vel[rows], zeros, robot.max_speed),
-        # A motor that saturates is at its limit, so the limit is rounded as the torques were.
-        _Limit("torque", arm, dense.joint_torque[rows], zeros, snap(arm.max_torque, TORQUE_STEP)),
+        _torque(arm, dense.joint_torque[rows]),
     ]
     if len(mimics):
         speeds = np.array([np.append(0.0, trace.rate(np.diff(row))) for row in trace.known(mimics.qpos)])
         limits += [_range(trace, mimics), _Limit("speed", mimics, speeds, np.zeros(len(mimics)), robot.mimic_max_speed)]
     return limits
+
+
+def _torque(joints: Joints, torques: np.ndarray) -> _Limit:
+    """A motor that saturates is at its limit, so the limits are rounded as the torques were."""
+    low, high = snap(joints.min_torque, TORQUE_STEP), snap(joints.max_torque, TORQUE_STEP)
+    return _Limit("torque", joints, torques, np.zeros(len(joints)), high, -low)
 
 
 def _range(trace: Trace, joints: Joints) -> _Limit:
@@ -94,7 +108,7 @@ def _left(trace: Trace, limit: _Limit, used: np.ndarray) -> list[Margin]:
         name, value, centre = limit.joints.names[joint], limit.values[joint, at], limit.centre[joint]
         if np.isnan(value):
             return f"the log has no {limit.quantity} of {name}", ()
-        bound = centre + math.copysign(limit.reach[joint], value - centre)
+        bound = centre + math.copysign(limit.reach_towards(limit.values[:, at, None])[joint, 0], value - centre)
         return f"{name} {limit.quantity} is {value:.4g}, limit {bound:.4g}", _link(trace, limit.joints, joint)
 
     def margin(shares: np.ndarray) -> Margin:

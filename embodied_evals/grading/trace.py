@@ -128,7 +128,7 @@ class Trace:
         if name == "time":
             return np.tile(samples * self.dense.timestep, len(self.worlds))
         for robot in self.layout.robots:
-            if name == f"{robot.prefix}gripper" and robot.fingers:
+            if name == f"{robot.prefix}gripper" and robot.settings.gripper:
                 return robot.opening(self.dense.qpos[robot.gripper.qpos].T)
         key, index = split_channel(name)
         if (readings := self.sensors(key)) is None:

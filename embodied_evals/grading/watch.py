@@ -71,7 +71,7 @@ class Watch:
 
 def _memory_of_loads(condition: Formula, task: Task) -> float:
     """How many seconds it takes to tell what a robot holds or, where that counts, what it has set in motion."""
-    robots = task.scene.all_robots
+    robots = task.scene.robot_names
     carriers = {"robot", "load", "anything", *robots, *(f"{name}_load" for name in robots)}
     terms = {call.name for call in calls(condition) if carriers.intersection(call.things)}
     if terms.intersection(OF_PAIRS).difference(["distance"]) and has_protected(task.scene):

@@ -58,7 +58,7 @@ class Random:
         self._spread = self._scale * full
         self._is_gripper = np.zeros(info.size, dtype=bool)
         for robot, span in zip(info.stage.layout.robots, info.spans, strict=True):
-            self._is_gripper[span.stop - 1] = bool(robot.fingers)
+            self._is_gripper[span.stop - 1] = bool(robot.fingers) and info.mode != "actuator"
 
     def forget(self, ids: Sequence[int]) -> None:
         for trial in ids:

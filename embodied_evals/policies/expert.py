@@ -35,7 +35,7 @@ class Expert:
             raise InputError("the expert does not know what an environment's actions mean.", stage.task.source.place())
         is_driving = info.mode == "base_velocity"
         if (
-            info.mode == "joint_torque"
+            info.mode in ("joint_torque", "actuator")
             or robot.prefix
             or not (robot.tool or is_driving)
             or is_driving != bool(robot.settings.wheels)

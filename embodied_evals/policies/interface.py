@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import mujoco
 import numpy as np
 
 from embodied_evals.errors import InputError
+from embodied_evals.scene.actuators import Kind
 from embodied_evals.scene.layout import RobotLayout
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.environment import FOREIGN
@@ -69,7 +71,7 @@ class TaskInfo:
             return cls(task.name, FOREIGN, task.period, entries, low, high, (slice(0, len(low)),), stage, shapes)
         for robot in stage.layout.robots:
             own, low, high = _entries(robot, stage)
-            if robot.fingers:
+            if robot.fingers and task.settings.control.action != "actuator":
                 own, low, high = (*own, f"{robot.prefix}gripper"), np.append(low, 0.0), np.append(high, 1.0)
             spans.append(slice(len(names), len(names) + len(own)))
             names += own
@@ -86,6 +88,8 @@ class TaskInfo:
         robots = self.stage.layout.robots
         if self.mode == FOREIGN:
             return np.tile(np.clip(0.0, self.low, self.high), (len(obs["time"]), 1))
+        if self.mode == "actuator":
+            return self._still_controls(obs)
         actions = np.zeros((len(obs[f"{robots[0].prefix}joint_pos"]), self.size))
         for robot, span in zip(robots, self.spans, strict=True):
             own = actions[:, span]
@@ -100,22 +104,78 @@ class TaskInfo:
     def after(self, actions: np.ndarray) -> np.ndarray:
         """Actions that ask for nothing beyond what these did. A target stands, and a step or a speed becomes zero."""
         later = actions.copy()
+        if self.mode == "actuator":
+            servos = [each.control for each in self.stage.drive.servos if each.kind is Kind.POSITION]
+            cups = [control for robot in self.stage.layout.robots for control in robot.suction]
+            is_target = np.isin(self.stage.direct_controls, servos + cups)
+            return np.where(is_target, actions, np.clip(0.0, self.low, self.high))
         if self.mode not in ("joint_position", "tool_pose", "joint_torque"):
             for robot, span in zip(self.stage.layout.robots, self.spans, strict=True):
                 later[..., span.start : span.stop - bool(robot.fingers)] = 0.0
         return later
 
+    def _still_controls(self, obs: Mapping[str, Any]) -> np.ndarray:
+        """A position servo is asked for where its joint is. Any other actuator gets its control of the start."""
+        stage = self.stage
+        count = len(obs[f"{stage.layout.robots[0].prefix}joint_pos"])
+        joints = np.tile(stage.start[0][stage.layout.driven.qpos], (count, 1))
+        for robot in stage.layout.robots:
+            own = joints[:, robot.span]
+            own[:, : len(robot.arm)] = obs[f"{robot.prefix}joint_pos"]
+            if gripper := robot.settings.gripper:
+                opening = np.clip(obs[f"{robot.prefix}gripper"], 0, 1)[:, None]
+                own[:, len(robot.arm) :] = gripper.closed + opening * np.subtract(gripper.open, gripper.closed)
+        return np.clip(stage.start_controls(joints)[:, stage.direct_controls], self.low, self.high)
+
+
+def joint_bounds(robot: RobotLayout, stage: Stage) -> np.ndarray:
+    """The lowest and highest targets of an arm's joints, shape (2, joints).
+
+    A policy that commands joints gets all of each servo's control range, even past the joint's own.
+    """
+    own, of_servos = (
+        np.array([robot.arm.low, robot.arm.high]),
+        stage.drive.position_range[:, robot.span][:, : len(robot.arm)],
+    )
+    if stage.task.settings.control.action == "joint_position":
+        return np.where(np.isfinite(of_servos), of_servos, own)
+    return np.clip(own, *of_servos)
+
+
+def speed_bounds(robot: RobotLayout, stage: Stage) -> np.ndarray:
+    """Likewise for their speeds."""
+    return np.clip([-robot.max_speed, robot.max_speed], *stage.drive.speed_range[:, robot.span][:, : len(robot.arm)])
+
+
+def _controls(robot: RobotLayout, stage: Stage) -> tuple[Sequence[str], np.ndarray, np.ndarray]:
+    model, names = stage.model, []
+    for control in robot.controls.tolist():
+        actuator = [each for each in stage.drive.actuators if each.control <= control][-1]
+        is_only = model.actuator_ctrlnum[actuator.index] == 1
+        names.append(actuator.name if is_only else f"{actuator.name}[{control - actuator.control}]")
+    is_clamped = not model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL.value
+    is_limited = model.actuator_ctrllimited[robot.controls, None] & is_clamped
+    low, high = np.where(is_limited, model.actuator_ctrlrange[robot.controls], [-np.inf, np.inf]).T
+    return names, low, high
+
 
 def _entries(robot: RobotLayout, stage: Stage) -> tuple[Sequence[str], np.ndarray, np.ndarray]:
     task, arm, wheels = stage.task, robot.arm, robot.settings.wheels
     mode, place = task.settings.control.action, task.source.place("control", "action")
+    if mode == "actuator":
+        return _controls(robot, stage)
+    if mode == "joint_torque":
+        return arm.names, arm.min_torque, arm.max_torque
     if mode.startswith("joint"):
-        high = {"joint_position": arm.high, "joint_velocity": robot.max_speed, "joint_torque": arm.max_torque}[mode]
-        return arm.names, arm.low if mode == "joint_position" else -high, high
+        low, high = (joint_bounds if mode == "joint_position" else speed_bounds)(robot, stage)
+        return arm.names, low, high
     if mode == "base_velocity":
         if wheels is None:
             raise InputError("base_velocity needs a robot with `wheels`.", place)
-        names, high = ["forward", "turn"], robot.max_speed.min() * wheels.radius * np.array([1, 2 / wheels.track])
+        names, high = (
+            ["forward", "turn"],
+            np.abs(speed_bounds(robot, stage)).min() * wheels.radius * np.array([1, 2 / wheels.track]),
+        )
     elif robot.tool is None or wheels:
         other = "base_velocity" if wheels else "a joint action mode"
         raise InputError(

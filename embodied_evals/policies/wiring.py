@@ -167,6 +167,9 @@ class Wired:
         sign, name, stage = -1 if offset.startswith("-") else 1, offset.removeprefix("-"), self._info.stage
         if name != "home":
             return sign * _observed(obs, name)
+        if self._info.mode == "actuator" and not key:
+            start = stage.start[0][None, stage.layout.driven.qpos]
+            return sign * stage.start_controls(start)[:, stage.direct_controls]
         homes = [
             np.append(stage.start[0][robot.arm.qpos], [0.0] * bool(robot.fingers and not key))
             for robot in stage.layout.robots

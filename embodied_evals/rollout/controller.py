@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from embodied_evals.policies.interface import MAX_TOOL_SPEED, MAX_TOOL_TURN, TaskInfo
+from embodied_evals.policies.interface import MAX_TOOL_SPEED, MAX_TOOL_TURN, TaskInfo, joint_bounds
 from embodied_evals.scene import rotations
 from embodied_evals.scene.kinematics import Kinematics, ToolState
 
@@ -30,14 +30,26 @@ class Controller:
         self._was_zero = np.ones((len(start), 6), dtype=bool)
         self._anchor = np.zeros((len(start), 7))
         self._was_holding = np.zeros(len(start), dtype=bool)
-        self.grip = robot.opening(start[:, self._arm :]) if robot.fingers else np.zeros(len(start))
+        self._lowest, self._highest = joint_bounds(robot, info.stage)
+        self._finger_bounds = info.stage.drive.position_range[:, robot.span][:, self._arm :]
+        self.grip = np.full(len(start), float(bool(robot.fingers)))
         """Each trial's latest gripper command."""
+        if robot.settings.gripper:
+            self.grip = robot.opening(start[:, self._arm :])
+
+    def controls(self, slots: np.ndarray) -> np.ndarray:
+        """Of the robot's share of `Stage.direct_controls`, after the latest `command`. Shape (n, controls)."""
+        model, cups = self._info.stage.model, self._robot.suction
+        off, on = np.where(model.actuator_ctrllimited[cups, None], model.actuator_ctrlrange[cups], [0.0, 1.0]).T
+        return on + (off - on) * self.grip[slots, None]
 
     def take_grip(self, slot: int, command: float) -> None:
         """Start a trial with a gripper command that was already in force, so that what is held stays held."""
         gripper, fingers = self._robot.settings.gripper, self._reference[slot, self._arm :]
-        assert gripper is not None
-        travel, self.grip[slot] = np.subtract(gripper.open, gripper.closed), command
+        self.grip[slot] = command
+        if gripper is None:
+            return
+        travel = np.subtract(gripper.open, gripper.closed)
         fingers += np.clip(gripper.closed + command * travel - fingers, *np.sort([-_LEAD * travel, _LEAD * travel], 0))
 
     def clip(self, slots: np.ndarray, raw: np.ndarray, tool: ToolState | None) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +79,7 @@ class Controller:
             torque[~holding, :arm] = actions[~holding, :arm]
         else:
             wanted = self._arm_target(slots, actions, start[:, :arm], joints[:, :arm], tool)
-            target[:, :arm] = np.minimum(np.maximum(wanted, self._robot.arm.low), self._robot.arm.high)
+            target[:, :arm] = np.minimum(np.maximum(wanted, self._lowest), self._highest)
         if holding.any():
             halts = holding & ~self._was_holding[slots]
             start[halts, :arm] = joints[halts, :arm]
@@ -75,6 +87,7 @@ class Controller:
         self._was_holding[slots] = holding
         if self._robot.fingers:
             self.grip[slots] = np.where(holding, self.grip[slots], actions[:, -1])
+        if self._robot.settings.gripper:
             self._move_fingers(self.grip[slots], start[:, arm:], target[:, arm:], joints[:, arm:])
         self._reference[slots] = target
         return start, target, torque
@@ -125,11 +138,33 @@ class Controller:
         gripper = self._robot.settings.gripper
         assert gripper is not None
         travel = np.subtract(gripper.open, gripper.closed)
-        wanted = gripper.closed + grip[:, None] * travel
+        lowest, highest = self._finger_bounds
+        wanted = np.minimum(np.maximum(gripper.closed + grip[:, None] * travel, lowest), highest)
         # A reference that squeezes is far from the fingers. To let go, it starts from them.
         np.copyto(start, joints, where=(wanted - joints) * (start - joints) < -1e-3 * travel * travel)
         reach = np.abs(travel) * (self._info.period / gripper.travel_time)
         target[:] = start + np.minimum(np.maximum(wanted - start, -reach), reach)
+
+
+class DirectController(Controller):
+    """Under `actuator`, an action is the controls themselves."""
+
+    def __init__(self, info: TaskInfo, index: int, kinematics: Kinematics | None, start: np.ndarray) -> None:
+        super().__init__(info, index, kinematics, start)
+        self._controls = np.zeros((len(start), len(self._robot.controls)))
+
+    def controls(self, slots: np.ndarray) -> np.ndarray:
+        return self._controls[slots]
+
+    def command(
+        self, slots: np.ndarray, actions: np.ndarray, holding: np.ndarray, joints: np.ndarray, tool: ToolState | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        is_new = ~(holding & self._was_holding[slots])
+        self._controls[slots[is_new]] = actions[is_new]
+        self._was_holding[slots] = holding
+        if self._robot.settings.gripper:
+            self.grip[slots] = self._robot.opening(joints[:, self._arm :])
+        return joints, joints, np.full(joints.shape, np.nan)
 
 
 def _within_reach(raw: np.ndarray, tool: ToolState, period: float) -> tuple[np.ndarray, np.ndarray]:

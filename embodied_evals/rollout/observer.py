@@ -46,6 +46,11 @@ class Channels:
             own |= {f"base_{key}": part for key, part in self._free(layout.body_names[robot.thing.body]).items()}
             for key, columns in own.items():
                 self._add(start + key, f"robot/{start}{key}", columns)
+        if stage.task.settings.control.action == "actuator":
+            is_own = np.isin(layout.body_names, list(layout.links))
+            widths = np.diff(model.jnt_qposadr, append=model.nq)
+            self.observed["qpos"] = np.flatnonzero(np.repeat(is_own[model.jnt_bodyid], widths))
+            self.observed["qvel"] = model.nq + np.flatnonzero(is_own[model.dof_bodyid])
         readings = {key: self._take(width) for key, width in self.sensing.widths.items()}
         self.moving = self._width
         self.things = [
@@ -149,8 +154,11 @@ class Observer:
         for rest, robot, tool in zip(own, self._stage.layout.robots, tools, strict=True):
             if tool is not None:
                 rest[:, :3], rest[:, 3:7] = tool.pos, tool.quat
-            if robot.fingers:
+            if robot.settings.gripper:
                 rest[:, 7] = robot.opening(qpos[:, robot.gripper.qpos])
+            elif robot.fingers and controls is not None:
+                cup = robot.suction[0]
+                rest[:, 7] = 1 - controls[:, cup] / (self._stage.model.actuator_ctrlrange[cup, 1] or 1.0)
         readings = self._channels.sensing.read(slots, qpos, qvel, controls)
         self._rows[slots, step] = np.concatenate([qpos, qvel, *own, *readings], axis=1)
         return tools

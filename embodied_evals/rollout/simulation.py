@@ -16,7 +16,7 @@ from embodied_evals.grading.past import Past
 from embodied_evals.grading.trace import Trace
 from embodied_evals.grading.watch import Watch, rule_watches, supervisor_watches
 from embodied_evals.recording.episode import Driver, End, Episode
-from embodied_evals.rollout.controller import Controller
+from embodied_evals.rollout.controller import Controller, DirectController
 from embodied_evals.rollout.observer import Channels, Observer
 from embodied_evals.rollout.script import Script
 from embodied_evals.rollout.tape import Tape
@@ -36,6 +36,8 @@ class Rig(BaseRig):
             cause = "that needs a scene of our own, and this one is a Gymnasium environment."
             raise InputError(cause, task.scene_source.place("gymnasium"))
         super().__init__(task, checks_rules)
+        if self.stage.refusals:
+            raise self.stage.refusals[0]
         self.channels = Channels(self.stage)
         self.info = replace(self.info, observations=self.channels.shapes)
         self.engine = engine_class(engine)(self.stage, threads)
@@ -72,8 +74,9 @@ class SimulatedWave(Wave):
         layout = rig.stage.layout
         qpos, qvel = rig.engine.state(self.live)
         self.observer = Observer(rig.channels, self.worlds, [trial.seed for trial in trials])
+        kind = DirectController if rig.info.mode == "actuator" else Controller
         self._controllers = [
-            Controller(rig.info, index, rig.channels.kinematics[index], qpos[:, layout.joints.qpos[robot.span]])
+            kind(rig.info, index, rig.channels.kinematics[index], qpos[:, layout.joints.qpos[robot.span]])
             for index, robot in enumerate(layout.robots)
         ]
         for controller, robot in zip(self._controllers, layout.robots, strict=True):
@@ -190,7 +193,10 @@ class SimulatedWave(Wave):
         change, ramp = target - start, (np.arange(task.substeps) / task.substeps)[:, None]
         torques = torque if self.rig.info.mode == "joint_torque" else None
         pushes = self._script.pushes(self.live, self.step_count)
-        return Command(start[:, None] + change[:, None] * ramp, change / task.period, torques, pushes)
+        controls = None
+        if len(self.rig.stage.direct_controls):
+            controls = np.concatenate([each.controls(self.live) for each in self._controllers], axis=1)
+        return Command(start[:, None] + change[:, None] * ramp, change / task.period, torques, pushes, controls)
 
     def _measure(self) -> None:
         engine = self.rig.engine

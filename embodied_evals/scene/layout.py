@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import mujoco
 import numpy as np
 
+from embodied_evals.scene.actuators import UNLIMITED, Range, read_actuators
+from embodied_evals.scene.actuators import Kind as ActuatorKind
+from embodied_evals.scene.arms import TOOL, BuiltArm
 from embodied_evals.scene.compiler import Assembly, prefix
-from embodied_evals.scene.robots import BALL, FREE, TOOL
+from embodied_evals.scene.joints import BALL, FREE, mimics
 from embodied_evals.scene.shapes import is_solid
 from embodied_evals.scene.ties import reached_from, ties
 from embodied_evals.spec.robot import Robot
@@ -63,7 +66,9 @@ class Joints:
 class RobotLayout:
     settings: Robot
     prefix: str
-    """What its links, joints and observations start with."""
+    """What its tool, observations and actions start with."""
+    model_prefix: str
+    """What its links and joints start with. The arms of one model have none."""
     thing: Thing
     """The robot with what it holds."""
     bare: Thing
@@ -77,6 +82,11 @@ class RobotLayout:
     """Where its arm, and then its gripper, are among the layout's `joints`."""
     max_speed: np.ndarray
     fingers: tuple[frozenset[str], ...]
+    """The links of each of a gripper's two fingers. Suction cups together count as one."""
+    controls: np.ndarray
+    """The indices in ctrl of its actuators."""
+    suction: np.ndarray
+    """Those of them that hold by suction, in place of a gripper."""
     mimics: Joints
     """The joints without a motor that are coupled to the arm's."""
     mimic_max_speed: np.ndarray
@@ -111,8 +121,14 @@ class Layout:
         """The first index in qpos and in qvel of each body that moves freely."""
         self.things: dict[str, Thing] = {}
         self.robots: list[RobotLayout] = []
-        for name in assembly.robots:
-            self._add_robot(assembly, name)
+        self._torque_limits = {
+            prefix(scene, name) + joint: limits
+            for name, built in assembly.robots.items()
+            for joint, limits in built.torque_limits.items()
+        }
+        for name, built in assembly.robots.items():
+            for arm in built.arms:
+                self._add_arm(arm, arm.name or name, prefix(scene, name), built.max_speed)
         self.links = frozenset().union(*(robot.thing.bodies for robot in self.robots))
         self.others = frozenset(self.body_names) - self.links
         for name in [*(["floor"] if scene.floor is not None else []), *scene.things]:
@@ -133,8 +149,9 @@ class Layout:
         """The objects that a weld, a connection or a rope ties to each robot."""
 
         names = [name for robot in self.robots for name in (*robot.arm.names, *robot.gripper.names)]
-        self.joints = _joints(model, names)
-        self.driven = _joints(model, names + [f"{name}_{axis}" for name in self.people for axis in "xy"])
+        self.joints = _joints(model, names, self._torque_limits)
+        walking = [f"{name}_{axis}" for name in self.people for axis in "xy"]
+        self.driven = _joints(model, names + walking, self._torque_limits)
         self._containers = {name for name, thing in scene.objects.items() if thing.container}
 
     def is_container(self, thing: Thing) -> bool:
@@ -177,53 +194,50 @@ class Layout:
         """Itself, or in what is rigidly part of it."""
         return any(self._model.body(name).geomnum[0] for name in self._below([body], rigid=True))
 
-    def _add_robot(self, assembly: Assembly, name: str) -> None:
-        model, built, settings = self._model, assembly.robots[name], assembly.scene.all_robots[name]
-        start = prefix(assembly.scene, name)
-        links = self._below([start + root for root in built.roots])
-        gripper = settings.gripper
-        declared = [[start + link for link in finger] for finger in (gripper.fingers if gripper else ())]
-        fingers = self._fingers(declared)
+    def _add_arm(self, built: BuiltArm, name: str, start: str, max_speed: Mapping[str, float]) -> None:
+        """`start` is the prefix that the robot's names were given."""
+        model, settings, label = self._model, built.settings, start + built.prefix
+        links = [start + link for link in built.links]
+        holding = [built.cups] if built.cups else built.fingers
+        fingers = tuple(frozenset(start + link for link in finger) for finger in holding)
         parts = [self._link(link, fingers) for link in links]
-        tool = self._tool(start, fingers) if settings.tool else None
+        tool = self._tool(label, fingers) if settings.tool else None
         if tool:
             parts.append(tool)
         thing = replace(self._thing(name, "robot", links[0], links), with_load=True)
         self.things.update({each.name: each for each in (*parts, thing)})
-        arm = _joints(model, [start + joint for joint in built.arm])
-        grip = _joints(model, [start + joint for joint in (gripper.joints if gripper else ())])
-        mimics = _joints(model, _coupled(model, arm, grip))
-        has_no_torque = [] if settings.max_torque else np.array(built.arm)[np.isinf(arm.max_torque)].tolist()
+        arm = _joints(model, [start + joint for joint in built.joints], self._torque_limits)
+        grip = _joints(model, [start + joint for joint in built.gripper], self._torque_limits)
+        followers = _joints(model, _coupled(model, arm, grip), {})
+        has_no_torque = [] if settings.max_torque else np.array(built.joints)[np.isinf(arm.max_torque)].tolist()
+        own = [each for each in read_actuators(model) if any(self.body_names[body] in links for body in each.bodies)]
+        taken = {control for robot in self.robots for control in robot.controls.tolist()}
+        controls = [each.control + index for each in own for index in range(model.actuator_ctrlnum[each.index])]
+        suction = [each.control for each in own if each.kind is ActuatorKind.SUCTION and built.cups]
         robot = RobotLayout(
             settings=settings,
-            prefix=start,
+            prefix=label,
+            model_prefix=start,
             thing=thing,
-            bare=replace(thing, name=f"{start}links", with_load=False),
-            load=Thing(f"{start}load", "load", thing.body, frozenset(), (), is_fixed=False, with_load=True),
+            bare=replace(thing, name=f"{label}links", with_load=False),
+            load=Thing(f"{label}load", "load", thing.body, frozenset(), (), is_fixed=False, with_load=True),
             tool=tool,
             parts=tuple(parts),
             arm=arm,
             gripper=grip,
             first=self.robots[-1].span.stop if self.robots else 0,
-            max_speed=np.array([built.max_speed.get(joint, np.inf) for joint in built.arm]),
+            max_speed=np.array([max_speed.get(joint, np.inf) for joint in built.joints]),
             fingers=fingers,
-            mimics=mimics,
-            mimic_max_speed=np.array([built.max_speed.get(each.removeprefix(start), np.inf) for each in mimics.names]),
+            controls=np.array([each for each in controls if each not in taken], dtype=int),
+            suction=np.array(suction, dtype=int),
+            mimics=followers,
+            mimic_max_speed=np.array([max_speed.get(each.removeprefix(start), np.inf) for each in followers.names]),
             unstated_limits={
-                "max_speed": [joint for joint in built.arm if joint not in built.max_speed],
+                "max_speed": [joint for joint in built.joints if joint not in max_speed],
                 "max_torque": has_no_torque,
             },
         )
         self.robots.append(robot)
-
-    def _fingers(self, declared: list[list[str]]) -> tuple[frozenset[str], ...]:
-        """Each with all that it carries, such as pads. A fixed jaw carries the moving one, and does not include it."""
-        fingers = []
-        for own, other in zip(declared, declared[::-1], strict=True):
-            carried = set(self._below(own))
-            others = self._below([link for link in other if link in carried])
-            fingers.append(frozenset(own).union(carried.difference(others)))
-        return tuple(fingers)
 
     def _link(self, name: str, fingers: Sequence[frozenset[str]]) -> Thing:
         is_finger = any(name in finger for finger in fingers)
@@ -270,14 +284,15 @@ def _coordinates(model: mujoco.MjModel, joint: int) -> list[str]:
 
 def _coupled(model: mujoco.MjModel, arm: Joints, gripper: Joints) -> list[str]:
     """The joints that equalities tie to the arm's, directly or through others, but for those that are driven."""
-    is_coupling = (model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value) & (model.eq_obj2id >= 0)
-    couplings = [{a, b} for a, b in np.column_stack([model.eq_obj1id, model.eq_obj2id])[is_coupling].tolist()]
-    reached = reached_from(arm.ids.tolist(), couplings)
+    reached = reached_from(arm.ids.tolist(), [set(pair) for pair in mimics(model)])
     return [model.joint(joint).name for joint in sorted(reached - {*arm.ids.tolist(), *gripper.ids.tolist()})]
 
 
-def _joints(model: mujoco.MjModel, names: Sequence[str]) -> Joints:
+def _joints(model: mujoco.MjModel, names: Sequence[str], torque_limits: Mapping[str, Range]) -> Joints:
     ids = np.array([model.joint(name).id for name in names], dtype=int)
     low, high = np.where(model.jnt_limited[ids, None], model.jnt_range[ids], [-np.inf, np.inf]).T
-    torques = np.where(model.jnt_actfrclimited[ids, None], model.jnt_actfrcrange[ids], [-np.inf, np.inf]).T
+    own = np.where(model.jnt_actfrclimited[ids, None], model.jnt_actfrcrange[ids], UNLIMITED)
+    torques = (
+        np.array([torque_limits.get(name, limits) for name, limits in zip(names, own, strict=True)]).reshape(-1, 2).T
+    )
     return Joints(tuple(names), ids, model.jnt_qposadr[ids], model.jnt_dofadr[ids], low, high, *torques)

@@ -7,7 +7,7 @@ import math
 import mujoco
 import numpy as np
 
-from embodied_evals.scene.robots import add_servo
+from embodied_evals.scene.servos import add_servo
 from embodied_evals.scene.shapes import GEOM, SURFACE
 from embodied_evals.spec.scene import Object
 

@@ -14,7 +14,8 @@ class Repair:
     kept_apart: tuple[tuple[str, str], ...] = ()
     """The pairs of links that no longer collide."""
 
-    def prefixed(self, prefix: str) -> Repair:
-        """For a model whose names were given a prefix."""
+    def prefixed(self, prefix: str, owner: str = "") -> Repair:
+        """For a model whose names were given a prefix. The text then starts with its `owner`, if there is one."""
+        text = f"{owner}: {self.text}" if owner else self.text
         pairs = tuple((prefix + a, prefix + b) for a, b in self.kept_apart)
-        return Repair(self.text, tuple(prefix + link for link in self.invented_masses), pairs)
+        return Repair(text, tuple(prefix + link for link in self.invented_masses), pairs)

@@ -1,264 +1,263 @@
-"""A robot's model file made ready for trials: its start, its tool frame, and a servo on each driven joint."""
+"""A robot's model made ready for trials: its start, its tool frames, and the actuators for the task's action mode."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 
 import mujoco
 import numpy as np
 
-from embodied_evals.errors import InputError, unknown
-from embodied_evals.scene.model_files import compiled, read_model
-from embodied_evals.scene.repairs import Repair
-from embodied_evals.scene.rotations import axes, multiply, orientation
-from embodied_evals.scene.shapes import intangible
-from embodied_evals.spec.documents import Document
-from embodied_evals.spec.robot import NO_LIMIT, Robot
+from embodied_evals import words
+from embodied_evals.errors import InputError
+from embodied_evals.scene import overlaps, starts
+from embodied_evals.scene.actuators import Kind, Range, read_actuators
+from embodied_evals.scene.arms import add_scanners, add_suction, add_tool, arm_settings, divide
+from embodied_evals.scene.grip_force import limit_grip
+from embodied_evals.scene.joints import (  # noqa
+    BALL,
+    FREE,
+    HINGE,
+    SLIDE,
+    ancestry,
+    hinges_and_slides,
+    is_floating,
+    joints_of,
+    mimics,
+)
+from embodied_evals.scene.model_files import compiled
+from embodied_evals.scene.options import is_explicit
+from embodied_evals.scene.robot_files import known, read_robot
+from embodied_evals.scene.rotations import orientation
+from embodied_evals.scene.servos import Servos, ServoSettings
+from embodied_evals.scene.ties import reached_from
+from embodied_evals.spec.robot import NO_LIMIT
 from embodied_evals.spec.task import Task
 
-FREE, BALL, SLIDE, HINGE = (
-    int(getattr(mujoco.mjtJoint, f"mjJNT_{kind}")) for kind in ("FREE", "BALL", "SLIDE", "HINGE")
-)
-TOOL = "tool frame"
 
-_TO = mujoco.mjtTrn
-# A servo that the model lacks gives its full torque at this error (rad, m), and damps with this time constant.
-_FULL_ERROR = {HINGE: 0.03, SLIDE: 0.012}
-_DAMPING_TIME = 0.04
-_FREQUENCY = 60.0
+class RobotBuilder:
+    """Making one reads the robot's files, and `finish` adds what depends on the scene's options.
 
+    Names are the model's own, without the prefix of a scene with several robots.
+    """
 
-@dataclass
-class Built:
-    """What preparing a robot found out. Names are the model's own, without a prefix."""
-
-    spec: mujoco.MjSpec
-    roots: list[str]
-    """The top bodies that belong to the robot. Any others are the objects of a whole scene."""
-    arm: list[str] = field(default_factory=list)
-    max_speed: dict[str, float] = field(default_factory=dict)
-    """The speed limit of each joint for which one is stated. It is infinite where the user says that there is none."""
-    repairs: list[Repair] = field(default_factory=list)
-    start: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
-    """The position and velocity at time 0 of joints that do not start at rest in the model's reference pose."""
-
-
-def exclude_joined(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
-    """MuJoCo keeps a link from colliding with its parent, unless the parent is fixed. This does it there too."""
-    done = {frozenset((each.bodyname1, each.bodyname2)) for each in spec.excludes}
-    for child in range(1, model.nbody):
-        if model.body_weldid[child] and not model.body_weldid[model.body_parentid[model.body_weldid[child]]]:
-            for base in np.flatnonzero((model.body_rootid == model.body_rootid[child]) & (model.body_weldid == 0)):
-                if frozenset(names := (model.body(base).name, model.body(child).name)) not in done:
-                    spec.add_exclude(bodyname1=names[0], bodyname2=names[1])
-
-
-def build_robot(task: Task, name: str, with_looks: bool) -> Built:
-    robot = task.scene.all_robots[name]
-    key = task.scene.robot_key(name) if task.scene_source.data.get("robot") or task.scene.robots else ("gymnasium",)
-    return _Builder(task, robot, task.scene_source.part(*key), with_looks).built
-
-
-class _Builder:
-    def __init__(self, task: Task, robot: Robot, source: Document, with_looks: bool) -> None:
-        self.task, self.robot, self.source = task, robot, source
-        self.file = read_model(task, robot.model, source.place("model"), with_looks)
-        self.spec = spec = self.file.spec
-        if robot.floating:
-            for body in spec.worldbody.bodies:
-                if not body.joints:
-                    body.add_freejoint(name=f"{body.name}_free")
-        self.model = model = compiled(spec, source.place("model"))
-        self.links = [model.body(body).name for body in range(1, model.nbody)]
-        driven = self._driven()
-        roots = dict.fromkeys(model.body(model.body_rootid[model.joint(joint).bodyid[0]]).name for joint in driven)
-        self.gripper = self._known("joint", robot.gripper.joints if robot.gripper else (), driven, "gripper", "joints")
-        self.built = Built(spec, list(roots), [joint for joint in driven if joint not in self.gripper])
-        for links in robot.gripper.fingers if robot.gripper else ():
-            self._known("link", links, self.links, "gripper", "fingers")
+    def __init__(self, task: Task, name: str, with_looks: bool) -> None:
+        self._task, self._mode = task, task.settings.control.action
+        self.settings = robot = task.scene.all_robots[name]
+        is_written = task.scene_source.data.get("robot") or task.scene.robots
+        self.source = source = task.scene_source.part(*(task.scene.robot_key(name) if is_written else ["gymnasium"]))
+        self._files = files = read_robot(task, robot, source, with_looks)
+        self.spec, self.start, self.options, self.repairs = files.spec, files.start, files.options, files.repairs
+        for body in self.spec.worldbody.bodies if robot.floating else ():
+            if not body.joints:
+                body.add_freejoint(name=f"{body.name}_free")
         for pair in robot.ignore_collisions:
-            a, b = self._known("link", pair, self.links, "ignore_collisions")
-            spec.add_exclude(bodyname1=a, bodyname2=b)
-        for key, scanner in robot.scanners.items():
-            (link,) = self._known("link", [scanner.link], self.links, "scanners", key, "link")
-            spec.body(link).add_site(
-                name=f"{key} scanner", pos=scanner.pos, quat=orientation(scanner.quat, scanner.rpy), group=5
-            )
-        if robot.wheels and len(self.built.arm) != 2:
+            a, b = known("link", pair, [body.name for body in self.spec.bodies[1:]], source.place("ignore_collisions"))
+            self.spec.add_exclude(bodyname1=a, bodyname2=b)
+        self._model = model = compiled(self.spec, source.place("model"))
+
+        self.roots = self._roots()
+        """The top bodies that belong to the robot. Any others are the objects of a whole scene."""
+        bodies = np.flatnonzero(np.isin(model.body_rootid, [model.body(root).id for root in self.roots]))
+        self.links = [model.body(body).name for body in bodies]
+        known("link", robot.intangible or (), self.links, source.place("intangible"))
+        self.arms = divide(model, robot, source, self.links, self._driven())
+        self._grippers = [joint for arm in self.arms for joint in arm.gripper]
+        self._joints = [joint for joint in self._driven() if joint not in self._grippers]
+        if robot.wheels and len(self._joints) != 2:
             raise InputError("a robot with `wheels` has two driven joints: left, then right.", source.place("wheels"))
-        exclude_joined(spec, model)
-        self._start()
-        self._limit_speeds()
-        self._add_servos()
-        self._compensate_gravity()
-        self._add_tool()
 
-    def _known(self, kind: str, names: Iterable[str], valid: Sequence[str], *key: str) -> list[str]:
-        for name in names:
-            if name not in valid:
-                raise InputError(unknown(kind, name, valid), self.source.place(*key))
-        return list(names)
+        self.max_speed = files.max_speed | self._per_joint(robot.max_speed, "max_speed")
+        """Of each joint for which one is stated. It is infinite where the user says that there is none."""
+        self._servos = Servos(self.spec, model, self._servo_settings())
+        self.torque_limits: dict[str, Range] = self._by_name(self._servos.torque_limits)
+        self._keep_links_apart(*self._set_start())
+        self._place()
 
-    def _per_joint(self, given: Sequence[float | str], *key: str) -> dict[str, float]:
-        arm = self.built.arm
-        values = [np.inf if value == NO_LIMIT else float(value) for value in given]
-        if len(values) != len(arm) and (len(values) != 1 or key == ("home",)):
-            cause = f"{key[-1]} has {len(values)} values, but needs one for each of {', '.join(arm)}."
-            raise InputError(cause, self.source.place(*key))
-        return dict(zip(arm, np.broadcast_to(values, len(arm)).tolist(), strict=True))
+    @property
+    def is_whole_scene(self) -> bool:
+        return bool(self.spec.worldbody.geoms) or len(self.spec.worldbody.bodies) > len(self.roots)
+
+    @property
+    def needs_implicit_damping(self) -> bool:
+        """Whether a servo or a controller of ours comes between the policy and the model's actuators."""
+        is_direct = self._mode in ("actuator", "joint_torque")
+        return not is_direct and (bool(self._servos.ours or self.settings.gains) or not self._mode.startswith("joint"))
+
+    def finish(self, option: mujoco.MjOption, is_weightless: bool) -> None:
+        compensates = not is_weightless and self._compensates_gravity()
+        self._servos.install(compensates, is_explicit(option))
+        if not is_weightless and (compensates or self.settings.gravity_compensation is False):
+            self._compensate_gravity(compensates)
+        for arm in self.arms:
+            add_tool(self.spec, self._model, arm)
+            add_scanners(self.spec, arm, self.links, self.source)
+            add_suction(self.spec, arm)
+        self._limit_grips()
+
+    def refusals(self) -> Iterator[InputError]:
+        """Why trials cannot run in the task's action mode. Recordings and logs can be graded all the same."""
+        model, actuators = self._model, read_actuators(self._model)
+        place = self._task.source.place("control", "action")
+        if self._mode == "actuator":
+            moved = reached_from((joint for each in actuators for joint in each.coefficients), self._couplings())
+            idle = [name for name in self._files.driven if model.joint(name).id not in moved]
+            if idle:
+                yield InputError(f"the model has no actuator for {words.listed(idle)}. Use a joint action mode.", place)
+            if self.settings.gains and any(each.kind is not Kind.POSITION for each in actuators if each.coefficients):
+                yield InputError("`gains` are for position servos, and the model has other actuators.", place)
+            return
+        cups = {link for arm in self.arms for link in arm.cups}
+        for each in actuators:
+            if each.kind is Kind.OTHER or (each.kind is Kind.SUCTION and model.body(each.bodies[0]).name not in cups):
+                cause = f"{self._mode} cannot say what to give the actuator {each.name!r}."
+                yield InputError(f"{cause} Set `control: {{action: actuator}}`, to give each its own control.", place)
+        ties = self._couplings() + [set(each.coefficients) for each in actuators]
+        for arm in self.arms:
+            tied = reached_from(self._ids(arm.gripper), ties)
+            if left_out := [joint for joint in self._joints if model.joint(joint).id in tied]:
+                cause = f"{words.listed(left_out)} moves with the gripper. List it among the gripper's joints."
+                yield InputError(cause, arm.source.place("gripper", "joints"))
+
+    def _roots(self) -> list[str]:
+        model = self._model
+        moved = [model.joint(joint).bodyid[0] for joint in self._files.driven + self._named_gripper_joints()]
+        moved += [model.body(body).id for body in self._files.acted_on]
+        if not moved:
+            raise InputError("the model has no joint to drive.", self.source.place("model"))
+        return [model.body(root).name for root in sorted(set(model.body_rootid[moved].tolist()))]
+
+    def _named_gripper_joints(self) -> list[str]:
+        valid = [self._model.joint(joint).name for joint in hinges_and_slides(self._model)]
+        named = []
+        for _, own, source in arm_settings(self.settings, self.source):
+            named += known("joint", own.gripper.joints if own.gripper else (), valid, source.place("gripper", "joints"))
+        return named
 
     def _driven(self) -> list[str]:
-        """The joints that the model's actuators move or, where it has none, all that follow no other."""
-        model, found = self.model, set()
-        for actuator, (kind, target) in enumerate(zip(model.actuator_trntype, model.actuator_trnid[:, 0], strict=True)):
-            joints = [target] if kind in (_TO.mjTRN_JOINT.value, _TO.mjTRN_JOINTINPARENT.value) else []
-            if kind == _TO.mjTRN_TENDON.value:
-                wraps = slice(model.tendon_adr[target], model.tendon_adr[target] + model.tendon_num[target])
-                joints = model.wrap_objid[wraps][model.wrap_type[wraps] == mujoco.mjtWrap.mjWRAP_JOINT.value].tolist()
-            if not joints or (model.jnt_type[joints] < SLIDE).any():
-                label = model.actuator(actuator).name or actuator
-                cause = f"the actuator {label!r} drives no hinge or slide, and actions are for those."
-                raise InputError(cause, self.source.place("model"))
-            found.update(joints)
-        simple = {model.joint(joint).name: joint for joint in np.flatnonzero(model.jnt_type >= SLIDE)}
-        if not model.nactuator:
-            found = set(simple.values()) - set(model.eq_obj1id[model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value])
-        named = self.robot.gripper.joints if self.robot.gripper else ()
-        found.update(simple[name] for name in self._known("joint", named, list(simple), "gripper", "joints"))
-        if not found:
-            raise InputError("the model has no joint to drive.", self.source.place("model"))
-        return [name for name, joint in simple.items() if joint in found]
+        """In the model's order."""
+        driven = {*self._files.driven, *self._named_gripper_joints()}
+        return [name for joint in hinges_and_slides(self._model) if (name := self._model.joint(joint).name) in driven]
 
-    def _start(self) -> None:
-        """Take the start from the keyframe. Keyframes then go, since they would not fit the model once it grows."""
-        spec, model, robot, start = self.spec, self.model, self.robot, self.built.start
-        keys = [model.key(key).name for key in range(model.nkey)]
-        chosen = self._known("keyframe", [robot.keyframe], keys, "keyframe") if robot.keyframe else {"home"} & set(keys)
+    def _couplings(self) -> list[set[int]]:
+        return [set(pair) for pair in mimics(self._model)]
+
+    def _ids(self, joints: Sequence[str]) -> list[int]:
+        return [self._model.joint(name).id for name in joints]
+
+    def _by_name(self, limits: dict[int, Range]) -> dict[str, Range]:
+        return {self._model.joint(joint).name: limit for joint, limit in limits.items()}
+
+    def _per_joint(self, given: Sequence[float | str] | None, *key: str) -> dict[str, float]:
+        if given is None:
+            return {}
+        values = [np.inf if value == NO_LIMIT else float(value) for value in given]
+        if len(values) != len(self._joints) and (len(values) != 1 or key == ("home",)):
+            cause = f"{key[-1]} has {len(values)} values, but needs one for each of {', '.join(self._joints)}."
+            raise InputError(cause, self.source.place(*key))
+        return dict(zip(self._joints, np.broadcast_to(values, len(self._joints)).tolist(), strict=True))
+
+    def _servo_settings(self) -> ServoSettings:
+        robot, model = self.settings, self._model
+        kp = self._per_joint(robot.gains.kp if robot.gains else None, "gains", "kp")
+        kv = self._per_joint(robot.gains.kv if robot.gains else None, "gains", "kv")
+        torques = self._per_joint(robot.max_torque, "max_torque")
+        return ServoSettings(
+            mode=self._mode,
+            timestep=self._task.timestep,
+            arm=self._ids(self._joints),
+            gripper=self._ids(self._grippers),
+            gains={model.joint(name).id: (kp[name], kv[name]) for name in kp},
+            max_torque={model.joint(name).id: limit for name, limit in torques.items()},
+        )
+
+    @property
+    def _is_as_written(self) -> bool:
+        """Whether even a start that needs repair is left as it is."""
+        return self._mode == "actuator" or bool(self._task.scene.gymnasium)
+
+    def _set_start(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the pose that the files give, and that with `home` and open grippers."""
+        model, driven = self._model, self._ids(self._joints + self._grippers)
+        by_name = self._per_joint(self.settings.home, "home")
+        for gripper in (arm.settings.gripper for arm in self.arms if arm.settings.gripper):
+            by_name |= dict(zip(gripper.joints, gripper.open, strict=True))
+        given = dict(zip(self._ids(list(by_name)), by_name.values(), strict=True))
+        own = written = self.start.qpos(model)
+        if not self._is_as_written:
+            followers = [follower for follower, _ in mimics(model) if follower not in driven]
+            self.repairs += starts.into_range(model, written, but=[*given, *followers])[1]
+            in_range = starts.into_range(model, written, but=followers)[0]
+            own = starts.with_joints(model, in_range, {}, driven, mends=True)
+        qpos = starts.with_joints(model, own, given, driven, mends=False)
+        for joint in hinges_and_slides(model):
+            self.start.positions[model.joint(joint).name] = qpos[model.jnt_qposadr[joint], None]
+        if given or not np.array_equal(qpos, written):
+            # The keyframe's controls were for its own pose.
+            for actuator in read_actuators(model):
+                columns = model.jnt_qposadr[list(actuator.coefficients)]
+                if not np.array_equal(qpos[columns], written[columns]):
+                    self.start.controls.pop(actuator.name, None)
+                    self.start.activations.pop(actuator.name, None)
+        return own, qpos
+
+    def _keep_links_apart(self, *poses: np.ndarray) -> None:
+        """In a URDF a link never collides with its parent. In an MJCF, only a trap of MuJoCo's or a clash is mended."""
+        model, joined = self._model, overlaps.joined_to_a_fixed_base(self._model)
+        links = {model.body(link).id for link in self.links}
+        of_urdf = {model.body(link).id for link in self._files.urdf_links}
+        never = {pair for pair in joined if pair[1] in of_urdf or self._task.scene.gymnasium}
+        overlaps.exclude(self.spec, model, never)
+        if not self._is_as_written:
+            found = overlaps.overlap_by_design(model, poses, links)
+            is_clash = {pair: depth > overlaps.SLIGHT or not of_urdf.isdisjoint(pair) for pair, depth in found.items()}
+            pairs = [pair for pair in found if pair not in never and (pair in joined or is_clash[pair])]
+            self.repairs += overlaps.keep_apart(self.spec, model, pairs)
+
+    def _place(self) -> None:
+        robot, spec = self.settings, self.spec
         is_placed = any(robot.pos) or any(robot.rpy) or robot.quat != (1, 0, 0, 0)
-        for key in map(model.key, chosen):
-            data = mujoco.MjData(model)
-            data.qpos, data.qvel = key.qpos, key.qvel
-            for joint in spec.joints:
-                qpos, qvel = data.joint(joint.name).qpos.copy(), data.joint(joint.name).qvel.copy()
-                # Moving a body changes the model's constants in their last digit, and a gait soon shows that.
-                is_moved = joint.type == FREE and (is_placed or joint.parent.name not in self.built.roots)
-                start[joint.name] = (qpos[:0] if is_moved else qpos), qvel
-                if is_moved:
-                    joint.parent.pos, joint.parent.quat = qpos[:3], qpos[3:]
-                    joint.parent.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
-        for key in list(spec.keys):
-            spec.delete(key)
-        given = self._per_joint(robot.home, "home") if robot.home is not None else {}
-        if robot.gripper:
-            given |= dict(zip(robot.gripper.joints, robot.gripper.open, strict=True))
-        for index in np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value) & (model.eq_obj2id >= 0)):
-            follower, leader = (model.joint(ids[index]).name for ids in (model.eq_obj1id, model.eq_obj2id))
-            if leader in given:
-                given.setdefault(follower, float(np.polyval(model.eq_data[index, 4::-1], given[leader])))
-        start.update({name: (np.array([value]), np.zeros(1)) for name, value in given.items()})
+        for joint in (joint for joint in spec.joints if joint.type == FREE and joint.name in self.start.positions):
+            # Moving a body changes the model's constants in their last digit, and a gait soon shows that.
+            if is_placed or joint.parent.name not in self.roots:
+                starts.move_top_body(spec, self._model, joint.parent, self.start.positions.pop(joint.name))
         if is_placed:
             frame = spec.worldbody.add_frame(pos=robot.pos, quat=orientation(robot.quat, robot.rpy))
-            for root in self.built.roots:
-                (spec.body(root).frame or spec.body(root)).set_frame(frame)
+            for root in self.roots:
+                outermost = spec.body(root)
+                while outermost.frame is not None and outermost.frame != frame:
+                    outermost = outermost.frame
+                outermost.set_frame(frame)
 
-    def _limit_speeds(self) -> None:
-        speeds = self.built.max_speed
-        speeds.update(self.file.max_speed)
-        self.built.repairs += self.file.repairs
-        if self.robot.max_speed:
-            speeds.update(self._per_joint(self.robot.max_speed, "max_speed"))
+    def _compensates_gravity(self) -> bool:
+        if self.settings.gravity_compensation is not None:
+            return self.settings.gravity_compensation
+        if any(is_floating(self._model, self._model.body(root).id) for root in self.roots):
+            return False
+        arm = set(self._ids(self._joints))
+        has_our_servos = any(not arm.isdisjoint(each.coefficients) for each in self._servos.ours)
+        return self._mode.startswith(("tool", "base")) or (has_our_servos and self._mode != "joint_torque")
 
-    def _add_servos(self) -> None:
-        """Each driven joint gets one position servo: with the YAML's gains, the model's, or gains that suit it."""
-        spec, model, robot = self.spec, self.model, self.robot
-        gains, torques = _own_servos(model)
-        if robot.gains:
-            kp, kv = (self._per_joint(getattr(robot.gains, key), "gains", key) for key in ("kp", "kv"))
-            gains |= {joint: (kp[joint], kv[joint]) for joint in self.built.arm}
-        if robot.max_torque:
-            torques |= self._per_joint(robot.max_torque, "max_torque")
-        if robot.gripper and robot.gripper.max_force:
-            torques |= dict.fromkeys(self.gripper, robot.gripper.max_force)
-        measured = {sensor.objname for sensor in spec.sensors if sensor.objtype == mujoco.mjtObj.mjOBJ_ACTUATOR}
-        old = {actuator.target: actuator.name for actuator in spec.actuators if actuator.name in measured}
-        for actuator in list(spec.actuators):
-            actuator.name = ""
-        stale = list(spec.actuators)
-        for name in (*self.built.arm, *self.gripper):
-            joint, limit = spec.joint(name), torques.get(name, np.inf)
-            inertia = 1 / model.dof_invweight0[model.joint(name).dofadr[0]]
-            kp_default = (
-                limit / _FULL_ERROR[int(joint.type)]
-                if limit < np.inf
-                else model.dof_M0[model.joint(name).dofadr[0]] * _FREQUENCY**2
-            )
-            stiffness, damping = gains.get(name, (kp_default, kp_default * _DAMPING_TIME))
-            add_servo(spec, name, stiffness, damping).name = old.get(name, "")
-            if limit < np.inf:
-                joint.actfrclimited, joint.actfrcrange = mujoco.mjtLimited.mjLIMITED_TRUE, (-limit, limit)
-                # A saturated servo loses its implicit damping. A joint lighter than this would then chatter.
-                if self.task.settings.control.action != "joint_torque" or name in self.gripper:
-                    joint.armature += max(0.0, damping * self.task.timestep - inertia)
-            else:
-                joint.actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
-        for actuator in stale:
-            spec.delete(actuator)
+    def _compensate_gravity(self, is_on: bool) -> None:
+        """Motors do it, so a link that hangs from a joint without one keeps its weight."""
+        model = self._model
+        powered = self._servos.powered
+        for link in self.links:
+            body = model.body(link).id
+            carrying = [joint for each in ancestry(model, body) for joint in joints_of(model, each)]
+            if carrying and (not is_on or all(joint in powered or model.jnt_type[joint] == FREE for joint in carrying)):
+                self.spec.body(link).gravcomp = float(is_on)
+        for joint in powered:
+            self.spec.joint(model.joint(joint).name).actgravcomp = is_on
 
-    def _compensate_gravity(self) -> None:
-        model, wanted = self.model, self.robot.gravity_compensation
-        roots = [model.body(root).id for root in self.built.roots]
-        if wanted is None:
-            is_floating = (model.jnt_type[np.isin(model.jnt_bodyid, roots)] == FREE).any()
-            if is_floating or self.task.settings.control.action == "joint_torque":
-                return
-        for body in np.flatnonzero(np.isin(model.body_rootid, roots) & (model.body_weldid != 0)):
-            self.spec.body(model.body(body).name).gravcomp = float(wanted is not False)
-        for name in (*self.built.arm, *self.gripper):
-            self.spec.joint(name).actgravcomp = wanted is not False
-
-    def _add_tool(self) -> None:
-        if (tool := self.robot.tool) is None:
-            return
-        model = self.model
-        sites = [model.site(site).name for site in range(model.nsite)]
-        self._known("site or link", [tool.frame], [*filter(None, sites), *self.links], "tool")
-        link, pos, quat = tool.frame, np.array(tool.pos), orientation(tool.quat, tool.rpy)
-        if tool.frame in sites:
-            site = model.site(tool.frame)
-            link, pos, quat = (
-                model.body(site.bodyid[0]).name,
-                site.pos + pos @ axes(site.quat),
-                multiply(site.quat, quat),
-            )
-        body, plain = self.spec.body(link), self.spec.default
-        body.add_site(plain, name=TOOL, pos=pos, quat=quat, group=5)
-        body.add_geom(plain, name=TOOL, type=mujoco.mjtGeom.mjGEOM_SPHERE, size=(1e-9, 0, 0), pos=pos, **intangible(5))
-
-
-def add_servo(spec: mujoco.MjSpec, joint: str, kp: float, kv: float) -> mujoco.MjsActuator:
-    actuator = spec.add_actuator(target=joint, trntype=_TO.mjTRN_JOINT, gear=(1, 0, 0, 0, 0, 0))
-    actuator.set_to_position(kp=kp, kv=kv)
-    actuator.ctrllimited = actuator.forcelimited = mujoco.mjtLimited.mjLIMITED_FALSE
-    return actuator
-
-
-def _own_servos(model: mujoco.MjModel) -> tuple[dict[str, tuple[float, float]], dict[str, float]]:
-    """The gains of the model's position servos, and its torque limits, by joint."""
-    gains = {}
-    torques = {model.joint(j).name: model.jnt_actfrcrange[j, 1] for j in np.flatnonzero(model.jnt_actfrclimited)}
-    for actuator in map(model.actuator, range(model.nactuator)):
-        target, gear = actuator.trnid[0], abs(actuator.gear[0])
-        is_servo = actuator.biastype[0] == mujoco.mjtBias.mjBIAS_AFFINE.value and actuator.biasprm[1] < 0
-        force = actuator.forcerange[1] if actuator.forcelimited[0] else np.inf
-        if not is_servo and actuator.ctrllimited[0] and not actuator.biasprm.any():
-            force = min(force, abs(actuator.gainprm[0]) * actuator.ctrlrange[1])
-        shares = {target: gear}
-        if actuator.trntype[0] == _TO.mjTRN_TENDON.value:
-            wraps = range(model.tendon_adr[target], model.tendon_adr[target] + model.tendon_num[target])
-            shares = {model.wrap_objid[wrap]: gear * abs(model.wrap_prm[wrap]) for wrap in wraps}
-        elif is_servo:
-            gains[model.joint(target).name] = -actuator.biasprm[1] * gear**2, -actuator.biasprm[2] * gear**2
-        for joint, share in shares.items():
-            torques[model.joint(joint).name] = min(torques.get(model.joint(joint).name, np.inf), force * share)
-    return gains, torques
+    def _limit_grips(self) -> None:
+        for arm in self.arms:
+            if (gripper := arm.settings.gripper) and gripper.max_force:
+                self.spec.option.timestep = self._task.timestep
+                model = compiled(self.spec, self.source.place("model"))
+                closed = dict(zip(self._ids(gripper.joints), gripper.closed, strict=True))
+                fingers = [[model.body(link).id for link in finger] for finger in arm.fingers]
+                limits = limit_grip(self.spec, model, self.start.qpos(model), closed, fingers, gripper.max_force)
+                if all(np.isinf(high) for _, high in limits.values()):
+                    cause = "`max_force` needs a position servo, and under `actuator` this gripper has none."
+                    raise InputError(cause, arm.source.place("gripper", "max_force"))
+                self.torque_limits |= self._by_name(limits)

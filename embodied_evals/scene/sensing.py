@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
+from embodied_evals.scene.arms import SUCTION_FORCE
 from embodied_evals.scene.shapes import is_solid
 from embodied_evals.scene.world import Stage, World
 
@@ -31,7 +32,10 @@ class Sensing:
             sensor.name: slice(sensor.adr[0], sensor.adr[0] + sensor.dim[0])
             for sensor in map(model.sensor, range(model.nsensor))
             if sensor.name
-            and not any(fnmatch.fnmatchcase(sensor.name, pattern) for pattern in stage.task.settings.hide)
+            and (
+                sensor.name.endswith(SUCTION_FORCE)
+                or not any(fnmatch.fnmatchcase(sensor.name, pattern) for pattern in stage.task.settings.hide)
+            )
         }
         """The model's sensors, but for the hidden ones."""
         self._scanners = []

@@ -11,15 +11,18 @@ import numpy as np
 
 from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.scene.case_values import set_case_values, set_materials
-from embodied_evals.scene.compiler import assemble, prefix
+from embodied_evals.scene.compiler import assemble
+from embodied_evals.scene.couplings import Couplings
+from embodied_evals.scene.drive import Drive
+from embodied_evals.scene.footing import Footing
 from embodied_evals.scene.geometry import Geometry
 from embodied_evals.scene.height_fields import GeomDistance, geom_distance
+from embodied_evals.scene.joints import SLIDE
 from embodied_evals.scene.layout import Layout, Thing
 from embodied_evals.scene.model_files import compiled
 from embodied_evals.scene.names import Names
 from embodied_evals.scene.people import walk, walk_ends
 from embodied_evals.scene.placements import Placements, place
-from embodied_evals.scene.robots import SLIDE
 from embodied_evals.scene.rotations import orientation
 from embodied_evals.scene.shapes import GEOM
 from embodied_evals.spec.scene import Scene
@@ -36,6 +39,8 @@ class Stage:
         self.task = task
         assembly, place = assemble(task), task.scene_source.place()
         self.scene, self.spec, self.repairs = assembly.scene, assembly.spec, assembly.repairs
+        self.refusals = assembly.refusals
+        """Why trials cannot run in it."""
         self.raw = compiled(self.spec, place)
         """The compiled `spec`, before any mass or friction from the scene file is set."""
         self.layout = layout = Layout(assembly, self.raw)
@@ -44,12 +49,14 @@ class Stage:
         """Scratch space for kinematics and distances, which fits the model of any case."""
         self.qpos = self.data.qpos
         self.geom_body: list[int] = self.raw.geom_bodyid.tolist()
-        self.start = self.raw.qpos0.copy(), np.zeros(self.raw.nv)
-        for name, built in assembly.robots.items():
-            for joint, state in built.start.items():
-                own = self.raw.joint(prefix(self.scene, name) + joint)
-                for target, first, values in zip(self.start, (own.qposadr[0], own.dofadr[0]), state, strict=True):
-                    target[first : first + len(values)] = values
+        self.keyframe = assembly.start
+        footing = Footing(task, layout, self.raw, self.data, self.keyframe.qpos(self.raw))
+        self.start = footing.qpos, self.keyframe.qvel(self.raw)
+        self.repairs += footing.repairs
+        self.written_start = self.start[0] if footing.is_as_written else np.full(self.raw.nq, np.nan)
+        """The start, where it is the file's own and is taken whatever the joints' ranges."""
+        self.written_overlaps = footing.written_overlaps
+        """How deep bodies are in each other at the start that the robot's own file gives, where that is allowed."""
         self.model = self.prepared(self.raw)
         self.geometry = Geometry(self.model)
         settings = task.settings
@@ -77,6 +84,39 @@ class Stage:
     @cached_property
     def shown(self) -> mujoco.MjModel:
         return compiled(assemble(self.task, with_looks=True).spec, self.task.scene_source.place())
+
+    @cached_property
+    def drive(self) -> Drive:
+        """Of the layout's `driven` joints."""
+        return Drive(self.model, self.layout.driven.ids.tolist())
+
+    @cached_property
+    def couplings(self) -> Couplings:
+        return Couplings(self.model, self.layout.driven.ids.tolist())
+
+    def start_controls(self, joints: np.ndarray) -> np.ndarray:
+        """The controls, shape (n, nu), with which a trial starts if its `driven` joints are at (n, joints).
+
+        They are the keyframe's, with each servo's target moved as far as its joint is from the start.
+        """
+        poses = np.concatenate([self.start[0][None, self.layout.driven.qpos], joints])
+        nominal, *own = self.drive.controls(poses[:, None], np.zeros_like(poses))[:, 0]
+        return np.array(own) + (self.keyframe.ctrl(self.model, nominal) - nominal)
+
+    def start_activations(self, controls: np.ndarray) -> np.ndarray:
+        """Shape (n, na), for `start_controls`. A servo that lags has caught up, unless a keyframe says otherwise."""
+        activations = np.tile(self.keyframe.act(self.model), (len(controls), 1))
+        if self.task.settings.control.action != "actuator":
+            for servo in self.drive.servos:
+                if self.model.actuator_actnum[servo.index] and servo.name not in self.keyframe.activations:
+                    activations[:, self.model.actuator_actadr[servo.index]] = controls[:, servo.control]
+        return activations
+
+    @cached_property
+    def direct_controls(self) -> np.ndarray:
+        """The indices in ctrl that actions set without a servo's target between: suction, or all under `actuator`."""
+        is_direct = self.task.settings.control.action == "actuator"
+        return np.concatenate([robot.controls if is_direct else robot.suction for robot in self.layout.robots])
 
     @staticmethod
     def speed_key(key: str) -> str:
@@ -129,7 +169,7 @@ class Stage:
         model = self.model
         for joint in np.flatnonzero(model.jnt_limited & (model.jnt_type >= SLIDE)):
             value, (low, high) = start[model.jnt_qposadr[joint]], model.jnt_range[joint]
-            if not low - 1e-6 <= value <= high + 1e-6:
+            if not low - 1e-6 <= value <= high + 1e-6 and value != self.written_start[model.jnt_qposadr[joint]]:
                 cause = f"{model.joint(joint).name} would start at {value:g}, outside its range {low:g} to {high:g}."
                 raise InputError(cause + " Give the robot a `home`." * (not values), place)
         return world
@@ -286,6 +326,11 @@ class World:
                 if np.shape(value) != np.shape(keys[key]) or np.array(value).dtype.kind != "f":
                     raise ValueError(f"{key} = {value!r}: it needs {count} number{'s' * (count > 1)}")
                 target[keys[key]] = value
+        if self.stage.model.neq and (keys_given := self.stage.joint_keys.keys() & self.values.keys()):
+            given = np.concatenate([np.ravel(self.stage.joint_keys[key]) for key in keys_given])
+            before = qpos.copy()
+            before[given] = self.stage.start[0][given]
+            qpos = self.stage.couplings.follow(before, qpos, given.tolist())
         for name in self.stage.layout.people if self.offset else ():
             qpos[self.stage.layout.coordinates.index(f"{name}_x") :][:2] = self.walk(name, np.zeros(1))[0]
         return qpos, qvel

@@ -13,7 +13,9 @@ from embodied_evals.spec.vary import Distribution, Setting
 
 MAX_CASES = 1_000_000
 
-ActionMode = Literal["joint_position", "joint_velocity", "joint_torque", "tool_pose", "tool_delta", "base_velocity"]
+ActionMode = Literal[
+    "joint_position", "joint_velocity", "joint_torque", "tool_pose", "tool_delta", "base_velocity", "actuator"
+]
 
 
 def one_of(literal: Any, kind: str) -> BeforeValidator:
@@ -41,6 +43,7 @@ class Control(Model):
     """How the policy drives the robot."""
 
     action: Annotated[ActionMode, one_of(ActionMode, "action mode")] = "tool_delta"
+    """A robot without a `tool` has another default: `base_velocity`, `joint_position` or `actuator`."""
     rate: Annotated[Positive, Field(le=10_000)] = 20.0
     """Actions a second."""
     delay: NonNegative = 0.0

@@ -46,7 +46,7 @@ class Gripper(Model):
     fingers: tuple[Texts, Texts]
     """The links of the two opposing fingers. A finger includes what it carries, and may be a fixed jaw."""
     max_force: Positive | None = None
-    """The most that each joint's motor gives, in N or N m. The default is the model's own limit."""
+    """How hard each fingertip presses when half open, in newtons. The default is what the model's motors give."""
     travel_time: Positive = 0.4
     """Seconds from fully open to fully closed."""
 
@@ -59,10 +59,26 @@ class Gripper(Model):
         return self
 
 
+class Suction(Model):
+    """Suction cups. They hold at gripper command 0, and let go at 1."""
+
+    links: Annotated[Texts, Field(min_length=1)]
+    force: Positive
+    """With which each link pulls on what it touches, in newtons."""
+
+
 class Tool(Posed):
     """The tool frame, as an offset from a site or link. Its z axis should point out of the hand."""
 
     frame: str
+
+
+class Arm(Model):
+    """One of several arms in one model."""
+
+    tool: Annotated[Tool, shorthand("frame", Tool)]
+    gripper: Gripper | None = None
+    suction: Suction | None = None
 
 
 class Attachment(Posed):
@@ -117,6 +133,10 @@ class Robot(Posed):
     tool: Annotated[Tool, shorthand("frame", Tool)] | None = None
     """A site or link, or an offset from one."""
     gripper: Gripper | None = None
+    suction: Suction | None = None
+    """The default is the model's adhesion actuators."""
+    arms: Annotated[dict[Name, Arm], Field(min_length=2)] | None = None
+    """In place of `tool` and `gripper`. Each arm is then a robot of that name, in rules, observations and actions."""
     home: tuple[Number, ...] | None = None
     """Start position of each joint but the gripper's."""
     keyframe: str | None = None
@@ -129,13 +149,24 @@ class Robot(Posed):
     floating: bool = False
     """Sets the base free, for a model that does not."""
     gravity_compensation: bool | None = None
-    """The default is on for a fixed base, except under `joint_torque`, where the model decides."""
+    """The default is on for a fixed base, except where a policy commands the model's own actuators."""
     ignore_collisions: tuple[tuple[str, str], ...] = ()
     """Pairs of links whose shapes overlap by design."""
+    intangible: Texts | None = None
+    """Links whose shapes are only for show, such as a beam of light. Others that have no collision shape are solid."""
     aliases: Annotated[dict[str, Texts], Field(exclude=True)] = {}
     """What logs call each joint. An alias may hold `*`; letter case and separators do not matter."""
     wheels: Wheels | None = None
     scanners: dict[Name, Scanner] = {}
+
+    @model_validator(mode="after")
+    def _one_hand_an_arm(self) -> Self:
+        if self.arms and (self.tool or self.gripper or self.suction or self.wheels):
+            raise ValueError("with `arms`, each arm has its own tool and gripper, and the robot has no `wheels`")
+        hands: list[Robot | Arm] = [self, *(self.arms or {}).values()]
+        if any(hand.gripper and hand.suction for hand in hands):
+            raise ValueError("give either `gripper` or `suction`")
+        return self
 
 
 RobotOrName = Annotated[Robot, shorthand("model", Robot)]

@@ -182,12 +182,19 @@ class Scene(Model):
     def _has_a_robot(self) -> Self:
         if (self.robot is None) == (not self.robots):
             raise ValueError("give either `robot` or `robots`")
+        if any(robot.arms for robot in self.robots.values()):
+            raise ValueError("only a lone `robot` has `arms`")
         return self
 
     @property
     def all_robots(self) -> dict[str, Robot]:
         """By name. A lone robot is named `robot`."""
         return {"robot": self.robot} if self.robot else self.robots
+
+    @property
+    def robot_names(self) -> list[str]:
+        """What rules call them. Each of a robot's `arms` counts as one."""
+        return [*self.all_robots, *(self.robot.arms or () if self.robot else ())]
 
     def robot_key(self, name: str) -> tuple[str, ...]:
         """Where in the file a robot is."""

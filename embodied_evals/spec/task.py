@@ -12,6 +12,7 @@ from typing import Any
 from embodied_evals.errors import InputError, Place
 from embodied_evals.guest.sighting import Sighting
 from embodied_evals.spec import vocabulary
+from embodied_evals.spec.action_modes import with_default_action
 from embodied_evals.spec.adoption import adopt_environment
 from embodied_evals.spec.assets import Assets, with_references
 from embodied_evals.spec.code import Plugin, PluginFunction, import_code
@@ -179,6 +180,7 @@ def read_task(document: Document) -> Task:
         settings, scene, environment = adopt_environment(document, settings, scene_source, scene, assets)
     else:
         scene = _gather_models(scene, scene_source, assets)
+        settings = with_default_action(settings, scene, assets)
     task = _assemble(document, settings, scene_source, scene, assets, _known_terms())
     return replace(task, code=TaskCode(supervisor_code(settings.supervisor, document), environment))
 

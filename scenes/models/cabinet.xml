@@ -23,4 +23,7 @@
       </body>
     </body>
   </worldbody>
+  <contact>
+    <exclude body1="frame" body2="drawer"/>
+  </contact>
 </mujoco>

@@ -82,6 +82,7 @@
   </worldbody>
 
   <contact>
+    <exclude body1="base_link" body2="shoulder_link"/>
     <exclude body1="base_link" body2="upper_arm_link"/>
     <exclude body1="wrist_1_link" body2="wrist_3_link"/>
     <exclude body1="left_finger" body2="right_finger"/>

@@ -1,0 +1,155 @@
+"""What the actuators of a compiled model do."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import mujoco
+
+from embodied_evals.scene.joints import SLIDE
+
+Range = tuple[float, float]
+UNLIMITED: Range = (-math.inf, math.inf)
+
+_TRANSMISSION, _DYNAMICS = mujoco.mjtTrn, mujoco.mjtDyn
+_ON_A_JOINT = _TRANSMISSION.mjTRN_JOINT, _TRANSMISSION.mjTRN_JOINTINPARENT
+_ONLY_LAG = _DYNAMICS.mjDYN_NONE, _DYNAMICS.mjDYN_FILTER, _DYNAMICS.mjDYN_FILTEREXACT
+_LINEAR_BIASES = mujoco.mjtBias.mjBIAS_NONE, mujoco.mjtBias.mjBIAS_AFFINE
+
+
+class Kind(Enum):
+    """What an actuator's control asks for."""
+
+    POSITION = auto()
+    VELOCITY = auto()
+    INTEGRATED_VELOCITY = auto()
+    FORCE = auto()
+    SUCTION = auto()
+    OTHER = auto()
+    """Such as a muscle or a thruster. No command for a joint says what to give it."""
+
+
+@dataclass(frozen=True)
+class Actuator:
+    """Unless its kind is SUCTION or OTHER, its force is `gain * control + offset - kp * length - kv * speed`."""
+
+    index: int
+    name: str
+    control: int
+    """Its first index in ctrl."""
+    kind: Kind
+    tendon: int | None
+    gear: float
+    coefficients: dict[int, float]
+    """By joint: its length is `gear` times the sum of these times the joints' positions."""
+    bodies: tuple[int, ...]
+    """Those that it acts on."""
+    gain: float
+    offset: float
+    kp: float
+    kv: float
+    control_range: Range
+    force_range: Range
+    lags: bool
+
+    @property
+    def reach(self) -> Range:
+        """The least and the most force that it can put on its joint or tendon, with its gear."""
+        low, high = self.force_range
+        if self.kind is Kind.FORCE:
+            asked = scaled(self.control_range, self.gain)
+            low, high = (min(max(force + self.offset, low), high) for force in asked)
+        return scaled((low, high), self.gear)
+
+    @property
+    def target_range(self) -> Range:
+        """The positions or, of a velocity servo, the speeds of its joint or tendon that its control can ask for."""
+        low, high = scaled(self.control_range, self.gain)
+        return scaled((low + self.offset, high + self.offset), 1 / ((self.kp or self.kv) * self.gear))
+
+
+def scaled(bounds: Range, factor: float) -> Range:
+    if factor == 0:
+        return 0.0, 0.0
+    low, high = sorted(float(bound * factor) for bound in bounds)
+    return low, high
+
+
+def overlap(a: Range, b: Range) -> Range:
+    return max(a[0], b[0]), min(a[1], b[1])
+
+
+def total(ranges: list[Range]) -> Range:
+    return sum(low for low, _ in ranges), sum(high for _, high in ranges)
+
+
+def read_actuators(model: mujoco.MjModel) -> list[Actuator]:
+    """Those that take a control."""
+    return [_read(model, index) for index in range(model.nactuator) if model.actuator_ctrlnum[index]]
+
+
+def _read(model: mujoco.MjModel, index: int) -> Actuator:
+    transmission, target = _TRANSMISSION(model.actuator_trntype[index]), int(model.actuator_trnid[index, 0])
+    coefficients, bodies = _transmission(model, transmission, target)
+    has_bias = model.actuator_biastype[index] == mujoco.mjtBias.mjBIAS_AFFINE.value
+    offset, by_length, by_speed = model.actuator_biasprm[index, :3].tolist() if has_bias else (0.0, 0.0, 0.0)
+    control = int(model.actuator_ctrladr[index])
+    clamps = not model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL.value
+    is_clamped = clamps and model.actuator_ctrllimited[control]
+    if transmission == _TRANSMISSION.mjTRN_BODY:
+        kind = Kind.SUCTION
+    else:
+        kind = _kind(model, index, -by_length, -by_speed) if coefficients else Kind.OTHER
+    return Actuator(
+        index=index,
+        name=model.actuator(index).name or str(index),
+        control=control,
+        kind=kind,
+        tendon=target if transmission == _TRANSMISSION.mjTRN_TENDON else None,
+        gear=float(model.actuator_gear[model.actuator_outadr[index], 0]),
+        coefficients=coefficients,
+        bodies=bodies,
+        gain=float(model.actuator_gainprm[index, 0]),
+        offset=offset,
+        kp=-by_length,
+        kv=-by_speed,
+        control_range=tuple(model.actuator_ctrlrange[control].tolist()) if is_clamped else UNLIMITED,
+        force_range=tuple(model.actuator_forcerange[index]) if model.actuator_forcelimited[index] else UNLIMITED,
+        lags=bool(model.actuator_dyntype[index] or model.actuator_delay[index]),
+    )
+
+
+def _kind(model: mujoco.MjModel, index: int, kp: float, kv: float) -> Kind:
+    dynamics = _DYNAMICS(model.actuator_dyntype[index])
+    has_fixed_gain = model.actuator_gaintype[index] == mujoco.mjtGain.mjGAIN_FIXED.value
+    is_linear = has_fixed_gain and mujoco.mjtBias(model.actuator_biastype[index]) in _LINEAR_BIASES
+    if not is_linear or model.actuator_plugin[index] >= 0 or kp < 0 or kv < 0:
+        return Kind.OTHER
+    if (kp or kv) and not (model.actuator_gainprm[index, 0] and model.actuator_gear[model.actuator_outadr[index], 0]):
+        return Kind.OTHER
+    if dynamics == _DYNAMICS.mjDYN_INTEGRATOR and kp:
+        return Kind.INTEGRATED_VELOCITY
+    if dynamics not in _ONLY_LAG:
+        return Kind.OTHER
+    return Kind.POSITION if kp else Kind.VELOCITY if kv else Kind.FORCE
+
+
+def _transmission(model: mujoco.MjModel, kind: mujoco.mjtTrn, target: int) -> tuple[dict[int, float], tuple[int, ...]]:
+    """The coefficient of each hinge or slide, if the actuator moves those alone; and the bodies that it acts on."""
+    if kind in _ON_A_JOINT:
+        return {target: 1.0} if model.jnt_type[target] >= SLIDE else {}, (int(model.jnt_bodyid[target]),)
+    if kind == _TRANSMISSION.mjTRN_BODY:
+        return {}, (target,)
+    if kind != _TRANSMISSION.mjTRN_TENDON:
+        return {}, (int(model.site_bodyid[target]),)
+    coefficients, bodies = {}, []
+    for wrap in range(model.tendon_adr[target], model.tendon_adr[target] + model.tendon_num[target]):
+        element = int(model.wrap_objid[wrap])
+        if model.wrap_type[wrap] == mujoco.mjtWrap.mjWRAP_JOINT.value:
+            coefficients[element] = float(model.wrap_prm[wrap])
+            bodies.append(int(model.jnt_bodyid[element]))
+        elif model.wrap_type[wrap] == mujoco.mjtWrap.mjWRAP_SITE.value:
+            bodies.append(int(model.site_bodyid[element]))
+    return coefficients, tuple(bodies)

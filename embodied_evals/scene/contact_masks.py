@@ -1,0 +1,65 @@
+"""Makes the shapes of each model file collide with all that comes from elsewhere, and with each other as before."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import mujoco
+
+from embodied_evals import words
+from embodied_evals.scene.repairs import Repair
+
+_BITS = [1 << bit for bit in range(19, 31)]
+_OURS = sum(_BITS)
+
+
+@dataclass(frozen=True)
+class Solids:
+    """The shapes of one file that anything from elsewhere is to collide with."""
+
+    shapes: list[mujoco.MjsGeom | mujoco.MjsFlex]
+    only_visual: list[str]
+    """The bodies that are solid by their visual shapes, for want of others."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether they have MuJoCo's default masks, and so collide with the task's objects as they are."""
+        return all(shape.contype & shape.conaffinity & 1 for shape in self.shapes)
+
+    @property
+    def repairs(self) -> list[Repair]:
+        if not self.only_visual:
+            return []
+        links = words.listed(self.only_visual)
+        return [Repair(f"The model gives {links} no shape that collides, so what is drawn collides with other things.")]
+
+
+def solids(spec: mujoco.MjSpec, must_be_solid: Collection[str]) -> Solids:
+    """Of the bodies that `must_be_solid`, one without a colliding shape takes its visible shapes."""
+    paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
+    shapes, only_visual = [flex for flex in spec.flexes if flex.contype or flex.conaffinity], []
+    for body in spec.bodies:
+        own = [geom for geom in body.geoms if geom.contype or geom.conaffinity or geom.name in paired]
+        if not own and body.name in must_be_solid:
+            own = [geom for geom in body.geoms if geom.rgba[3] > 0 and geom.type != mujoco.mjtGeom.mjGEOM_PLANE]
+            only_visual += [body.name] if own else []
+        shapes += own
+    return Solids(shapes, only_visual)
+
+
+def make_collide(files: Sequence[Solids], ours: Sequence[mujoco.MjsGeom]) -> None:
+    """Each file gets its own half of some bits as a type, and the other half as an affinity.
+
+    No half holds another, so any two files match, and no file matches itself.
+    """
+    if all(file.is_plain for file in files):
+        return
+    for file, half in zip(files, itertools.combinations(_BITS, len(_BITS) // 2), strict=False):
+        for shape in file.shapes:
+            shape.contype = shape.contype & ~_OURS | sum(half)
+            shape.conaffinity = shape.conaffinity & ~_OURS | _OURS - sum(half)
+    for shape in ours:
+        if shape.contype or shape.conaffinity:
+            shape.conaffinity |= _OURS

@@ -1,0 +1,147 @@
+"""Sets a gripper's motors so that its fingertips press with a given force."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+
+import mujoco
+import numpy as np
+
+from embodied_evals.scene.actuators import UNLIMITED, Actuator, Kind, Range, scaled
+from embodied_evals.scene.drive import Drive
+from embodied_evals.scene.joints import ancestry
+from embodied_evals.scene.outlines import outline
+from embodied_evals.scene.servos import FULL_ERROR, limit_force, tune
+
+_TIP = 0.2
+"""The share of a finger's length that counts as its tip."""
+_SECONDS = 0.5
+"""For each of: closing half way, creeping on until the force is steady, and measuring it."""
+_CREEP = 0.01
+"""The share of the stroke that the fingers creep in that time."""
+_MOST_ERROR = 0.3
+"""The share of the stroke by which a servo's target must be past the fingers, at most, for its full force."""
+
+
+def limit_grip(
+    spec: mujoco.MjSpec,
+    model: mujoco.MjModel,
+    start: np.ndarray,
+    closed: Mapping[int, float],
+    fingers: Sequence[Sequence[int]],
+    force: float,
+) -> dict[int, Range]:
+    """Returns the torque limit of each of the gripper's joints.
+
+    `spec` compiled to `model`. The gripper is open in the pose `start`, and `closed` has its joints' other positions.
+    `fingers` are the bodies of the two fingers, and `force` is in newtons.
+    """
+    joints = list(closed)
+    stroke = np.array(list(closed.values())) - start[model.jnt_qposadr[joints]]
+    drive = Drive(model, joints)
+    servos = [servo for servo in drive.servos if servo.kind is Kind.POSITION]
+    needed = _forces_against(force, model, drive, servos, start, dict(zip(joints, stroke, strict=True)), fingers)
+    limits = dict.fromkeys(joints, 0.0)
+    for servo, most in zip(servos, needed, strict=True):
+        written = spec.actuators[servo.index]
+        limit_force(written, (-most, most))
+        error = sum(
+            abs(coefficient) * min(FULL_ERROR[model.jnt_type[joint]], _MOST_ERROR * abs(stroke[joints.index(joint)]))
+            for joint, coefficient in servo.coefficients.items()
+        )
+        kp, kv = servo.kp * servo.gear**2, servo.kv * servo.gear**2
+        stiffer = max(1.0, abs(most * servo.gear) / error / kp)
+        tune(written, servo, kp * stiffer, kv * stiffer)
+        for joint, coefficient in servo.coefficients.items():
+            limits[joint] += abs(most * servo.gear * coefficient)
+            own = spec.joint(model.joint(joint).name)
+            own.actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
+            # A servo that saturates loses its implicit damping, and would chatter on a joint that is too light.
+            damping = kv * stiffer * abs(coefficient) * sum(map(abs, servo.coefficients.values()))
+            own.armature = max(own.armature, damping * model.opt.timestep)
+    return {joint: scaled((-1.0, 1.0), limit) if limit else UNLIMITED for joint, limit in limits.items()}
+
+
+def _forces_against(
+    force: float,
+    model: mujoco.MjModel,
+    drive: Drive,
+    servos: Sequence[Actuator],
+    start: np.ndarray,
+    stroke: Mapping[int, float],
+    fingers: Sequence[Sequence[int]],
+) -> np.ndarray:
+    """What each servo gives while it closes the half-open fingers slowly against `force` on each tip.
+
+    Measuring it takes in any linkage, and the springs and friction that a motor has to overcome.
+    """
+    model, joints = _test_bench(model, servos, list(stroke)), list(stroke)
+    data = mujoco.MjData(model)
+    data.qpos = start
+    mujoco.mj_kinematics(model, data)
+    tips = [_tip(model, data, bodies, fingers) for bodies in fingers]
+    opened, travel = start[model.jnt_qposadr[joints]], np.array(list(stroke.values()))
+    steps = round(_SECONDS / model.opt.timestep)
+    shares = np.interp(np.arange(3 * steps) / steps, [0, 1, 3], [0, 0.5, 0.5 + 2 * _CREEP])
+    controls = drive.controls((opened + shares[:, None] * travel)[None], np.zeros((1, len(joints))))[0]
+    given = np.zeros((len(shares), len(servos)))
+    for step, data.ctrl in enumerate(controls):
+        points = [data.xpos[body] + data.xmat[body].reshape(3, 3) @ point for body, point in tips]
+        outwards = (points[0] - points[1]) / max(float(np.linalg.norm(points[0] - points[1])), 1e-9)
+        data.qfrc_applied = 0
+        for (body, _), point, sign in zip(tips, points, (1, -1), strict=True):
+            push = sign * force * min(1.0, step / steps) * outwards
+            mujoco.mj_applyFT(model, data, push, np.zeros(3), point, body, data.qfrc_applied)
+        mujoco.mj_step(model, data)
+        given[step] = data.actuator_force[[model.actuator_outadr[servo.index] for servo in servos]]
+    return np.abs(given[-steps:].mean(0))
+
+
+def _test_bench(model: mujoco.MjModel, servos: Sequence[Actuator], joints: Sequence[int]) -> mujoco.MjModel:
+    """A copy in which nothing but the gripper moves, and its servos are strong and stiff."""
+    model, flags = copy.copy(model), mujoco.mjtDisableBit
+    model.opt.disableflags |= flags.mjDSBL_CONTACT | flags.mjDSBL_GRAVITY | flags.mjDSBL_CLAMPCTRL
+    model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    is_other = ~np.isin(np.arange(model.nactuator), [servo.index for servo in servos])
+    model.actuator_gainprm[is_other] = model.actuator_biasprm[is_other] = 0
+    model.actuator_forcelimited[:] = model.jnt_actfrclimited[:] = False
+    model.dof_damping[np.isin(model.dof_bodyid, _palm(model, model.jnt_bodyid[joints]))] = 1e6
+    for servo in servos:
+        stiffer = 100.0
+        model.actuator_gainprm[servo.index, 0] *= stiffer
+        model.actuator_biasprm[servo.index, :2] *= stiffer
+        model.actuator_biasprm[servo.index, 2] = -servo.kp * stiffer * 10 * model.opt.timestep
+    return model
+
+
+def _palm(model: mujoco.MjModel, bodies: np.ndarray) -> list[int]:
+    """The bodies that carry all of some moving ones."""
+    chains = [ancestry(model, model.body_parentid[body]) for body in bodies]
+    return [body for body in chains[0] if all(body in chain for chain in chains)]
+
+
+def _tip(
+    model: mujoco.MjModel, data: mujoco.MjData, finger: Sequence[int], fingers: Sequence[Sequence[int]]
+) -> tuple[int, np.ndarray]:
+    """The body that holds the middle of a finger's tip, and that point in its frame."""
+    points, owners = _outline(model, data, finger)
+    both = np.concatenate([_outline(model, data, each)[0] for each in fingers])
+    chains = [ancestry(model, each[0]) for each in fingers]
+    palm = next((body for body in chains[0] if body in chains[1]), 0)
+    outwards = (both.min(0) + both.max(0)) / 2 - data.xpos[palm]
+    along = points @ outwards
+    is_tip = along >= along.max() - _TIP * np.ptp(along)
+    body, middle = int(owners[along.argmax()]), (points[is_tip].min(0) + points[is_tip].max(0)) / 2
+    return body, (middle - data.xpos[body]) @ data.xmat[body].reshape(3, 3)
+
+
+def _outline(model: mujoco.MjModel, data: mujoco.MjData, bodies: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The outermost points of some bodies in the world, shape (n, 3), and the body of each."""
+    points, owners = [], []
+    for body in bodies:
+        geoms = np.flatnonzero(model.geom_bodyid == body).tolist()
+        own = outline(model, geoms) if geoms else np.zeros((1, 3))
+        points.append(data.xpos[body] + own @ data.xmat[body].reshape(3, 3).T)
+        owners += [body] * len(own)
+    return np.concatenate(points), np.array(owners)

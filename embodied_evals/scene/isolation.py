@@ -1,0 +1,52 @@
+"""A model file's compiler settings and defaults, kept from acting on what is added to it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import mujoco
+
+from embodied_evals.scene.joints import FREE
+
+_DEFAULTS = ("geom", "joint", "site", "camera", "actuator", "mesh", "material")
+_MASS_SETTINGS = ("settotalmass", "boundmass", "boundinertia", "balanceinertia", "inertiafromgeom", "inertiagrouprange")
+_IDENTITY = ("name", "classname", "info", "plugin")
+
+
+def isolate(spec: mujoco.MjSpec) -> None:
+    """Write into each element of `spec` what the settings make of it, and put the settings back."""
+    plain = mujoco.MjSpec()
+    if any(repr(getattr(spec.compiler, key)) != repr(getattr(plain.compiler, key)) for key in _MASS_SETTINGS):
+        _write_inertias(spec)
+        for key in _MASS_SETTINGS:
+            setattr(spec.compiler, key, getattr(plain.compiler, key))
+    if spec.compiler.alignfree:
+        for joint in spec.joints:
+            if joint.type == FREE and joint.align == mujoco.mjtAlignFree.mjALIGNFREE_AUTO:
+                joint.align = mujoco.mjtAlignFree.mjALIGNFREE_TRUE
+    spec.compiler.alignfree = spec.compiler.fusestatic = spec.compiler.discardvisual = False
+    for kind in _DEFAULTS:
+        copy_settings(getattr(plain.default, kind), getattr(spec.default, kind))
+    for index, tendon in enumerate(spec.tendons):
+        tendon.name = tendon.name or f"unnamed_tendon{index}"
+
+
+def copy_settings(source: Any, target: Any) -> None:
+    """From one element of a spec to another of its kind."""
+    for key, attribute in vars(type(source)).items():
+        if isinstance(attribute, property) and attribute.fset and key not in _IDENTITY:
+            setattr(target, key, getattr(source, key))
+
+
+def _write_inertias(spec: mujoco.MjSpec) -> None:
+    # Aligning a free body with its inertia moves its frame, and would then do so twice.
+    unaligned = spec.copy()
+    for joint in unaligned.joints:
+        joint.align = mujoco.mjtAlignFree.mjALIGNFREE_FALSE
+    model = unaligned.compile()
+    for body in spec.bodies[1:]:
+        own = model.body(body.name)
+        body.mass, body.inertia, body.explicitinertial = own.mass[0], own.inertia, True
+        body.ipos, body.iquat = own.ipos, own.iquat
+        body.fullinertia[0], body.ialt.type = math.nan, mujoco.mjtOrientation.mjORIENTATION_QUAT

@@ -1,0 +1,291 @@
+"""The actuators that carry out commands for joints: the model's own where they can, and otherwise ours."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import mujoco
+import numpy as np
+
+from embodied_evals.scene.actuators import UNLIMITED, Actuator, Kind, Range, overlap, read_actuators, scaled, total
+from embodied_evals.scene.joints import HINGE, SLIDE, is_floating, mimics
+from embodied_evals.scene.ties import reached_from
+
+FULL_ERROR = {HINGE: 0.03, SLIDE: 0.012}
+"""A servo of ours gives its full torque at this error, in rad or m."""
+_DAMPING_TIME = 0.04
+_FREQUENCY = 60.0
+"""Where no torque limit sets a servo's stiffness, it swings its load at this many rad/s."""
+_YES, _NO = mujoco.mjtLimited.mjLIMITED_TRUE, mujoco.mjtLimited.mjLIMITED_FALSE
+
+
+@dataclass(eq=False)
+class Transmission:
+    """A joint, or a tendon over several, with the model's actuators on it."""
+
+    tendon: int | None
+    coefficients: dict[int, float]
+    actuators: list[Actuator] = field(default_factory=list)
+
+    @property
+    def reach(self) -> Range:
+        """The forces that its actuators can give together."""
+        return total([each.reach for each in self.actuators]) if self.actuators else UNLIMITED
+
+    def of_kind(self, *kinds: Kind) -> list[Actuator]:
+        return [each for each in self.actuators if each.kind in kinds]
+
+
+@dataclass(frozen=True)
+class ServoSettings:
+    """What the task and the robot's YAML say. Joints are given by their ids."""
+
+    mode: str
+    timestep: float
+    arm: Sequence[int]
+    gripper: Sequence[int]
+    gains: Mapping[int, tuple[float, float]]
+    max_torque: Mapping[int, float]
+
+
+def transmissions(model: mujoco.MjModel, driven: Sequence[int]) -> list[Transmission]:
+    """Each that has actuators, and each other driven joint that is not coupled to one that has."""
+    found: dict[tuple[int | None, tuple[int, ...]], Transmission] = {}
+    for actuator in read_actuators(model):
+        if actuator.coefficients:
+            key = actuator.tendon, tuple(actuator.coefficients)
+            found.setdefault(key, Transmission(actuator.tendon, actuator.coefficients)).actuators.append(actuator)
+    followers = {follower for follower, _ in mimics(model)}
+    couplings = [set(pair) for pair in mimics(model)]
+    for joint in sorted(driven, key=followers.__contains__):
+        moved = reached_from((each for transmission in found.values() for each in transmission.coefficients), couplings)
+        if joint not in moved:
+            found[None, (joint,)] = Transmission(None, {joint: 1.0})
+    return list(found.values())
+
+
+class Servos:
+    """Changes `spec`, which compiled to `model`, so that its joints can be commanded in the task's action mode."""
+
+    def __init__(self, spec: mujoco.MjSpec, model: mujoco.MjModel, settings: ServoSettings) -> None:
+        self._spec, self._model, self._settings = spec, model, settings
+        self._written = list(spec.actuators)
+        self._transmissions = transmissions(model, [*settings.arm, *settings.gripper])
+        self.ours = [each for each in self._transmissions if not self._is_kept(each)]
+        """Where the model has no actuator that fits the action mode."""
+        self.powered = {joint for each in self._transmissions for joint in each.coefficients}
+        """The joints that an actuator moves itself."""
+        self.torque_limits = {joint: self._torque_limit(joint) for joint in (*settings.arm, *settings.gripper)}
+        """The least and the most that each driven joint can get."""
+
+    def install(self, compensates_gravity: bool, is_explicit: bool) -> None:
+        """`is_explicit` says that the integrator takes a servo's damping from the speed before each step."""
+        # MuJoCo holds the sum of all actuators on a joint to that joint's limit, with a thruster's or a suction cup's.
+        is_only_motors = all(each.coefficients for each in read_actuators(self._model))
+        for transmission in self._transmissions:
+            is_ours = transmission in self.ours
+            is_given = not transmission.coefficients.keys().isdisjoint(self._settings.max_torque)
+            is_one_joint = transmission.tendon is None
+            reach = transmission.reach
+            if is_one_joint and (is_given or is_ours or compensates_gravity):
+                # A limit on the joint takes in the torque that holds the arm up.
+                reach = self._limit_joints(transmission) if is_only_motors else self._limit_of(transmission)
+            elif is_given:
+                reach = self._limit_joints(transmission)
+            if is_ours:
+                self._replace(transmission, reach, is_explicit)
+                continue
+            for actuator in transmission.actuators if reach != transmission.reach else ():
+                limit_force(self._written[actuator.index], scaled(reach, 1 / (actuator.gear or 1.0)))
+            if gains := self._given_gains(transmission):
+                self._retune(transmission, *gains)
+
+    def _is_kept(self, transmission: Transmission) -> bool:
+        mode = self._settings.mode
+        if mode == "actuator" or transmission.of_kind(Kind.OTHER):
+            return True
+        if self._takes_torques(transmission) or transmission.of_kind(Kind.INTEGRATED_VELOCITY):
+            return False
+        if transmission.of_kind(Kind.POSITION):
+            return True
+        takes_speeds = mode.endswith("velocity") and transmission.coefficients.keys() <= set(self._settings.arm)
+        return takes_speeds and bool(transmission.of_kind(Kind.VELOCITY)) and not self._given_gains(transmission)
+
+    def _takes_torques(self, transmission: Transmission) -> bool:
+        return self._settings.mode == "joint_torque" and not transmission.coefficients.keys() & self._settings.gripper
+
+    def _torque_limit(self, joint: int) -> Range:
+        if joint in self._settings.max_torque:
+            return -self._settings.max_torque[joint], self._settings.max_torque[joint]
+        own = [each for each in self._transmissions if joint in each.coefficients]
+        limit = total([scaled(each.reach, each.coefficients[joint]) for each in own]) if own else UNLIMITED
+        if self._model.jnt_actfrclimited[joint]:
+            return overlap(limit, tuple(self._model.jnt_actfrcrange[joint].tolist()))
+        return limit
+
+    def _limit_of(self, transmission: Transmission) -> Range:
+        (joint,) = transmission.coefficients
+        if joint in self._settings.max_torque:
+            self._spec.joint(self._model.joint(joint).name).actfrclimited = _NO
+        return self.torque_limits[joint]
+
+    def _limit_joints(self, transmission: Transmission) -> Range:
+        """Write the limits on its joints. Returns what that leaves for its actuators to keep to."""
+        for joint in transmission.coefficients:
+            written, (low, high) = self._spec.joint(self._model.joint(joint).name), self.torque_limits[joint]
+            if low >= high:
+                return transmission.reach
+            written.actfrclimited = _NO if (low, high) == UNLIMITED else _YES
+            written.actfrcrange = (0, 0) if (low, high) == UNLIMITED else (low, high)
+        return UNLIMITED
+
+    def _given_gains(self, transmission: Transmission) -> tuple[float, float] | None:
+        given = [self._settings.gains[joint] for joint in transmission.coefficients if joint in self._settings.gains]
+        if not given:
+            return None
+        kp, kv = np.mean(given, axis=0) / sum(each**2 for each in transmission.coefficients.values())
+        return float(kp), float(kv)
+
+    def _retune(self, transmission: Transmission, kp: float, kv: float) -> None:
+        """Its first position servo takes the gains, and keeps its control range and its lag."""
+        if servos := transmission.of_kind(Kind.POSITION):
+            tune(self._written[servos[0].index], servos[0], kp, kv)
+            for other in (*servos[1:], *transmission.of_kind(Kind.VELOCITY)):
+                _silence(self._written[other.index])
+
+    def _replace(self, transmission: Transmission, reach: Range, is_explicit: bool) -> None:
+        """Under torque control a motor gives the policy's torques, and the servo acts only to hold the robot still."""
+        model, step = self._model, self._settings.timestep
+        kp, kv = self._given_gains(transmission) or self._own_gains(transmission)
+        if transmission.tendon is None:
+            (joint,) = transmission.coefficients
+            inertia = 1 / model.dof_invweight0[model.jnt_dofadr[joint]]
+        else:
+            inertia = 1 / model.tendon_invweight0[transmission.tendon]
+        takes_torques = self._takes_torques(transmission)
+        if takes_torques and is_explicit:
+            kp, kv = min(kp, inertia / (8 * step**2)), min(kv, inertia / (2 * step))
+        servo = self._add(transmission, reach)
+        servo.set_to_position(kp=kp, kv=kv)
+        for own in transmission.of_kind(Kind.INTEGRATED_VELOCITY)[:1]:
+            if model.actuator_actlimited[own.index]:
+                servo.ctrllimited = _YES
+                servo.ctrlrange = scaled(model.actuator_actrange[own.index], own.gain / (own.kp * own.gear))
+        can_saturate = any(self.torque_limits[joint] != UNLIMITED for joint in transmission.coefficients)
+        if not takes_torques and (can_saturate or is_explicit):
+            self._steady(transmission, kv * step - inertia)
+        is_plain_motor = [each.kind for each in transmission.actuators] == [Kind.FORCE]
+        if takes_torques and is_plain_motor and transmission.coefficients.keys().isdisjoint(self._settings.max_torque):
+            return
+        heir = self._add(transmission, reach) if takes_torques else servo
+        for index, actuator in enumerate(transmission.actuators):
+            written = self._written[actuator.index]
+            _silence(written)
+            if index == 0:
+                # Sensors find an actuator by its name.
+                name, written.name = written.name, ""
+                heir.name = name
+
+    def _steady(self, transmission: Transmission, missing: float) -> None:
+        """A servo that saturates loses its implicit damping, and chatters unless it has this much more inertia."""
+        if missing <= 0:
+            return
+        leverage = sum(each**2 for each in transmission.coefficients.values())
+        for joint in transmission.coefficients:
+            self._spec.joint(self._model.joint(joint).name).armature += missing * leverage
+
+    def _own_gains(self, transmission: Transmission) -> tuple[float, float]:
+        """The model's, where it has servos, or gains that suit the torque limit or the load."""
+        servos = transmission.of_kind(Kind.POSITION, Kind.INTEGRATED_VELOCITY, Kind.VELOCITY)
+        kp = sum(each.kp * each.gear**2 for each in servos)
+        kv = sum(each.kv * each.gear**2 for each in servos)
+        if kp:
+            return kp, kv
+        stiffnesses = []
+        for joint in transmission.coefficients:
+            strongest = max(map(abs, self.torque_limits[joint]))
+            by_limit = strongest / FULL_ERROR[self._model.jnt_type[joint]]
+            stiffnesses.append(by_limit if 0 < by_limit < math.inf else _load(self._model, joint) * _FREQUENCY**2)
+        kp = min(stiffnesses) / sum(each**2 for each in transmission.coefficients.values())
+        return kp, kp * _DAMPING_TIME
+
+    def _add(self, transmission: Transmission, reach: Range) -> mujoco.MjsActuator:
+        """A motor."""
+        if transmission.tendon is None:
+            (joint,) = transmission.coefficients
+            motor = self._spec.add_actuator(target=self._model.joint(joint).name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+        else:
+            tendon = self._model.tendon(transmission.tendon).name
+            motor = self._spec.add_actuator(target=tendon, trntype=mujoco.mjtTrn.mjTRN_TENDON)
+        limit_force(motor, reach)
+        return motor
+
+
+def add_servo(spec: mujoco.MjSpec, joint: str, kp: float, kv: float) -> None:
+    spec.add_actuator(target=joint, trntype=mujoco.mjtTrn.mjTRN_JOINT).set_to_position(kp=kp, kv=kv)
+
+
+def limit_force(actuator: mujoco.MjsActuator, forces: Range) -> None:
+    if forces == UNLIMITED:
+        actuator.forcelimited = _NO
+    else:
+        low, high = forces
+        # MuJoCo takes no range of one value.
+        actuator.forcelimited, actuator.forcerange = _YES, (low, max(high, math.nextafter(low, math.inf)))
+
+
+def tune(written: mujoco.MjsActuator, servo: Actuator, kp: float, kv: float) -> None:
+    """Give a position servo the gains `kp` and `kv` at its joint or tendon. Each control asks for what it did."""
+    factor = kp / (servo.kp * servo.gear**2)
+    written.gainprm[0] = servo.gain * factor
+    written.biasprm[:3] = servo.offset * factor, -servo.kp * factor, -kv / servo.gear**2
+    if servo.control_range != UNLIMITED:
+        written.inheritrange, written.ctrlrange = 0, servo.control_range
+
+
+def _silence(actuator: mujoco.MjsActuator) -> None:
+    """It stays in the model, for the inertia and the damping that it may add."""
+    actuator.inheritrange = 0
+    actuator.dyntype, actuator.actdim = mujoco.mjtDyn.mjDYN_NONE, -1
+    actuator.biastype = mujoco.mjtBias.mjBIAS_NONE
+    actuator.gainprm[0], actuator.biasprm[:3] = 0, 0
+    actuator.ctrllimited = actuator.forcelimited = actuator.actlimited = _NO
+    actuator.actrange = 0, 0
+
+
+def _load(model: mujoco.MjModel, joint: int) -> float:
+    """The inertia that a joint may have to move. On a free base, a wheel or a leg moves the whole robot."""
+    body = model.jnt_bodyid[joint]
+    root, carried = model.body_rootid[body], _carried(model, body)
+    is_hinge = model.jnt_type[joint] == HINGE
+    loads = [model.dof_M0[model.jnt_dofadr[joint]]]
+    if is_hinge:
+        loads.append(_stretched_inertia(model, carried))
+    if is_floating(model, root):
+        lever = _reach(model, carried) if is_hinge else 1.0
+        loads.append(model.body_subtreemass[root] * lever**2)
+    return float(max(loads))
+
+
+def _carried(model: mujoco.MjModel, body: int) -> list[int]:
+    bodies = [body]
+    for each in bodies:
+        bodies += np.flatnonzero(model.body_parentid == each).tolist()
+    return bodies
+
+
+def _stretched_inertia(model: mujoco.MjModel, carried: list[int]) -> float:
+    """The inertia of what a hinge carries, once that is stretched out. In the reference pose it may be far less."""
+    distances = {carried[0]: 0.0}
+    for each in carried[1:]:
+        distances[each] = distances[model.body_parentid[each]] + math.hypot(*model.body_pos[each])
+    return sum(model.body_mass[each] * distance**2 for each, distance in distances.items())
+
+
+def _reach(model: mujoco.MjModel, carried: list[int]) -> float:
+    """About how far from a joint it touches the ground, in metres."""
+    _, *below = carried
+    sizes = model.geom_rbound[np.isin(model.geom_bodyid, carried)]
+    return float(sizes.max(initial=0.0)) + max((math.hypot(*model.body_pos[each]) for each in below), default=0.0)

@@ -1,0 +1,131 @@
+"""The state in which a robot's model starts: its keyframe, and what the robot's YAML changes of that."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+import mujoco
+import numpy as np
+
+from embodied_evals import words
+from embodied_evals.scene.actuators import scaled
+from embodied_evals.scene.couplings import Couplings
+from embodied_evals.scene.joints import hinges_and_slides, mimics
+from embodied_evals.scene.repairs import Repair
+
+_ROUNDING = 1e-6
+
+
+@dataclass
+class Start:
+    """By name. What is not listed starts at rest in the model's reference pose."""
+
+    positions: dict[str, np.ndarray] = field(default_factory=dict)
+    velocities: dict[str, np.ndarray] = field(default_factory=dict)
+    controls: dict[str, np.ndarray] = field(default_factory=dict)
+    activations: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def update(self, other: Start, prefix: str) -> None:
+        for own, new in zip(vars(self).values(), vars(other).values(), strict=True):
+            own.update({prefix + name: values for name, values in new.items()})
+
+    def qpos(self, model: mujoco.MjModel) -> np.ndarray:
+        return _written(model.qpos0, {model.joint(name).qposadr[0]: each for name, each in self.positions.items()})
+
+    def qvel(self, model: mujoco.MjModel) -> np.ndarray:
+        by_dof = {model.joint(name).dofadr[0]: each for name, each in self.velocities.items()}
+        return _written(np.zeros(model.nv), by_dof)
+
+    def ctrl(self, model: mujoco.MjModel, otherwise: np.ndarray) -> np.ndarray:
+        by_index = {model.actuator_ctrladr[model.actuator(name).id]: each for name, each in self.controls.items()}
+        return _written(otherwise, by_index)
+
+    def act(self, model: mujoco.MjModel) -> np.ndarray:
+        by_index = {model.actuator_actadr[model.actuator(name).id]: each for name, each in self.activations.items()}
+        return _written(np.zeros(model.na), {first: each for first, each in by_index.items() if first >= 0})
+
+
+def take_keyframe(spec: mujoco.MjSpec, model: mujoco.MjModel, keyframe: str | None) -> Start:
+    """The start that a keyframe gives. All keyframes then go, since they would not fit the model once it grows.
+
+    Nothing moves a mocap body, so it becomes a fixed one, at its place in the keyframe.
+    """
+    start, data = Start(), mujoco.MjData(model)
+    if keyframe is not None:
+        mujoco.mj_resetDataKeyframe(model, data, model.key(keyframe).id)
+        for joint in spec.joints:
+            start.positions[joint.name] = data.joint(joint.name).qpos.copy()
+            start.velocities[joint.name] = data.joint(joint.name).qvel.copy()
+        for index, actuator in enumerate(spec.actuators):
+            actuator.name = actuator.name or f"unnamed_actuator{index}"
+            start.controls[actuator.name] = data.ctrl[model.actuator_ctrladr[index] :][: model.actuator_ctrlnum[index]]
+            start.activations[actuator.name] = data.act[model.actuator_actadr[index] :][: model.actuator_actnum[index]]
+    for body in (body for body in spec.bodies if body.mocap):
+        body.mocap, own = False, model.body(body.name)
+        pos, quat = data.mocap_pos[own.mocapid[0]], data.mocap_quat[own.mocapid[0]]
+        if not (np.array_equal(pos, own.pos) and np.array_equal(quat, own.quat)):
+            move_top_body(spec, model, body, np.append(pos, quat))
+    for key in list(spec.keys):
+        spec.delete(key)
+    return start
+
+
+def move_top_body(spec: mujoco.MjSpec, model: mujoco.MjModel, body: mujoco.MjsBody, pose: np.ndarray) -> None:
+    """Give a body of the world another position and quaternion, shape (7,). What is tied to it stays tied as it was."""
+    for index, tie in enumerate(spec.equalities):
+        if body.name in (tie.name1, tie.name2) and tie.objtype == mujoco.mjtObj.mjOBJ_BODY:
+            tie.data = model.eq_data[index]
+    if body.frame is not None:
+        body.set_frame(spec.worldbody.add_frame())
+    body.pos, body.quat = pose[:3], pose[3:]
+    body.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+
+
+def free_blocked_followers(spec: mujoco.MjSpec, model: mujoco.MjModel) -> list[Repair]:
+    """Take the range from a mimic joint if its leader could not move at all within it, as with a wrong sign."""
+    freed = []
+    couplings = np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value) & (model.eq_obj2id >= 0))
+    for index, (follower, leader) in zip(couplings, mimics(model), strict=True):
+        if not (model.jnt_limited[follower] and model.jnt_limited[leader]):
+            continue
+        offset, multiplier = model.eq_data[index, :2]
+        low, high = np.add(scaled(model.jnt_range[leader], multiplier), offset)
+        room = min(high, model.jnt_range[follower, 1]) - max(low, model.jnt_range[follower, 0])
+        if room < 0.1 * (high - low):
+            freed.append(model.joint(follower).name)
+            spec.joint(freed[-1]).limited = mujoco.mjtLimited.mjLIMITED_FALSE
+            model.jnt_limited[follower] = False
+    text = f"The range of {words.listed(freed)} would keep a mimic joint from following its leader, and is left out."
+    return [Repair(text)] if freed else []
+
+
+def into_range(model: mujoco.MjModel, qpos: np.ndarray, but: Collection[int]) -> tuple[np.ndarray, list[Repair]]:
+    """A pose with each joint within its range, `but` for some joints; and the repair, if it was not."""
+    qpos, moved = qpos.copy(), []
+    for joint in hinges_and_slides(model):
+        (low, high), at = model.jnt_range[joint], model.jnt_qposadr[joint]
+        if model.jnt_limited[joint] and joint not in but and not low - _ROUNDING <= qpos[at] <= high + _ROUNDING:
+            # A joint that rested on its stop would break `within_limits` by the least tremor.
+            clearance = min(0.01 * (high - low), 0.01)
+            qpos[at] = np.clip(qpos[at], low + clearance, high - clearance)
+            moved.append(f"{model.joint(joint).name} at {qpos[at]:.3g}")
+    text = f"The model's own start is out of range, so it starts with {words.listed(moved)}. `home` sets another start."
+    return qpos, [Repair(text)] if moved else []
+
+
+def with_joints(
+    model: mujoco.MjModel, qpos: np.ndarray, given: Mapping[int, float], driven: Collection[int], mends: bool
+) -> np.ndarray:
+    """A pose with the `given` positions by joint, and with what is coupled to those joints following them."""
+    columns = model.jnt_qposadr[list(given)]
+    changed = qpos.copy()
+    changed[columns] = list(given.values())
+    return Couplings(model, driven).follow(qpos, changed, columns, mends) if model.neq else changed
+
+
+def _written(array: np.ndarray, by_first_index: Mapping[int, np.ndarray]) -> np.ndarray:
+    array = array.copy()
+    for first, values in by_first_index.items():
+        array[first : first + len(values)] = values
+    return array

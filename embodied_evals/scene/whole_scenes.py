@@ -1,0 +1,65 @@
+"""The objects that a whole MJCF scene holds beside its robot."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import mujoco
+import numpy as np
+
+from embodied_evals.errors import Place
+from embodied_evals.scene.isolation import copy_settings
+from embodied_evals.scene.joints import is_floating
+from embodied_evals.scene.model_files import compiled
+from embodied_evals.scene.rotations import axes, multiply
+from embodied_evals.scene.shapes import GEOM
+from embodied_evals.spec.scene import Object
+
+IN_MODEL = "(part of the robot's model file)"
+
+
+def own_objects(spec: mujoco.MjSpec, robot: Collection[str], place: Place) -> dict[str, Object]:
+    """By name. `robot` has the robot's top bodies. Shapes of the world itself get a body each, to have a name."""
+    model = compiled(spec, place)
+    excluded = [{each.bodyname1, each.bodyname2} for each in spec.excludes]
+    apart_from_world = [name for pair in excluded if "world" in pair for name in pair - {"world"}]
+    for index, geom in enumerate(list(spec.worldbody.geoms)):
+        body = _give_a_body(spec, model, geom, index)
+        for other in apart_from_world:
+            spec.add_exclude(bodyname1=body.name, bodyname2=other)
+    model, found = compiled(spec, place), {}
+    for name in (body.name for body in spec.worldbody.bodies if body.name not in robot):
+        own = model.body(name)
+        found[name] = Object(
+            model=IN_MODEL, pos=tuple(own.pos), quat=tuple(own.quat), fixed=not is_floating(model, own.id)
+        )
+    return found
+
+
+def _give_a_body(spec: mujoco.MjSpec, model: mujoco.MjModel, geom: mujoco.MjsGeom, index: int) -> mujoco.MjsBody:
+    name = geom.name or ("floor" if geom.type == GEOM.mjGEOM_PLANE else "world_shape")
+    if spec.body(name) is not None:
+        name += str(index)
+    own = model.geom(index)
+    has_mesh = geom.type in (GEOM.mjGEOM_MESH, GEOM.mjGEOM_SDF)
+    body = (
+        spec.worldbody.add_body(name=name)
+        if has_mesh
+        else spec.worldbody.add_body(name=name, pos=own.pos, quat=own.quat)
+    )
+    copy = body.add_geom()
+    copy_settings(geom, copy)
+    copy.fromto[0], copy.alt.type = np.nan, mujoco.mjtOrientation.mjORIENTATION_QUAT
+    if has_mesh:
+        # A mesh's compiled pose includes the shift to its centre, which compiling adds again.
+        mesh = own.dataid[0]
+        copy.quat = multiply(own.quat, model.mesh_quat[mesh] * [1, -1, -1, -1])
+        copy.pos = own.pos - model.mesh_pos[mesh] @ axes(copy.quat)
+        copy.plugin = geom.plugin
+    else:
+        copy.pos, copy.quat, copy.size, copy.meshname = (0, 0, 0), (1, 0, 0, 0), own.size, ""
+    # Sensors and pairs refer to the shape by name, and would be deleted with it.
+    label, geom.name = geom.name, f"replaced shape {index}"
+    copy.name = label
+    spec.delete(geom)
+    return body
