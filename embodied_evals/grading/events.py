@@ -12,6 +12,7 @@ from embodied_evals.grading.predicates import DROP_HEIGHT
 from embodied_evals.grading.support import fall
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import Event
+from embodied_evals.scene.arms import SUCTION_FORCE
 from embodied_evals.scene.layout import RobotLayout, Thing
 from embodied_evals.spec.vocabulary import CONTACT_WINDOW
 
@@ -39,7 +40,10 @@ def handling_events(trace: Trace) -> Iterator[Event]:
 def _grasps(trace: Trace, thing: Thing, robot: RobotLayout, held: Thing) -> Iterator[Event]:
     """`held` is the part of `thing` that the fingers touch."""
     squeeze, model = grip(trace, thing, robot), trace.frames.stage.model
-    hand = model.body_parentid[model.jnt_bodyid[robot.gripper.ids[0]]]
+    if robot.settings.gripper:
+        hand = model.body_parentid[model.jnt_bodyid[robot.gripper.ids[0]]]
+    else:
+        hand = model.body(min(robot.fingers[0])).id
     for start, stop in runs(squeeze > GRIP_FORCE):
         yield Event(float(trace.time[start]), "grasp", thing.name, {"force": float(squeeze[start:stop].max())})
         # The last window of a grasp is the mean of a grip that has already ended.
@@ -51,8 +55,18 @@ def _grasps(trace: Trace, thing: Thing, robot: RobotLayout, held: Thing) -> Iter
         if slid:
             yield Event(float(trace.time[start + slid]), "slip", thing.name, {"distance": float(shift.max())})
         if stop < trace.count:
-            before, after = robot.opening(trace.dense.qpos[robot.gripper.qpos][:, [firm - 1, stop]].T)
-            if after > before:
+            if _lets_go(trace, robot, firm - 1, stop):
                 yield Event(float(trace.time[stop]), "release", thing.name)
             elif not slid:
                 yield Event(float(trace.time[stop]), "slip", thing.name, {"distance": float(shift.max())})
+
+
+def _lets_go(trace: Trace, robot: RobotLayout, firm: int, lost: int) -> bool:
+    """Whether the gripper opens, or the suction falls, between two samples."""
+    if robot.settings.gripper:
+        before, after = robot.opening(trace.dense.qpos[robot.gripper.qpos][:, [firm, lost]].T)
+        return bool(after > before)
+    # A sensor shows a command only at the end of its control step.
+    shown = min(lost + trace.frames.stage.task.substeps, trace.count - 1)
+    pull = trace.channel(robot.prefix + SUCTION_FORCE)
+    return bool(pull[shown] < pull[firm])

@@ -31,6 +31,7 @@ class Controller:
         self._anchor = np.zeros((len(start), 7))
         self._was_holding = np.zeros(len(start), dtype=bool)
         self._lowest, self._highest = joint_bounds(robot, info.stage)
+        self._by_speed = np.flatnonzero(info.stage.drive.kp[robot.span][: self._arm] == 0)
         self._finger_bounds = info.stage.drive.position_range[:, robot.span][:, self._arm :]
         self.grip = np.full(len(start), float(bool(robot.fingers)))
         """Each trial's latest gripper command."""
@@ -78,6 +79,8 @@ class Controller:
         if self._info.mode == "joint_torque":
             torque[~holding, :arm] = actions[~holding, :arm]
         else:
+            # A velocity servo has no position to fall behind.
+            start[:, self._by_speed] = joints[:, self._by_speed]
             wanted = self._arm_target(slots, actions, start[:, :arm], joints[:, :arm], tool)
             target[:, :arm] = np.minimum(np.maximum(wanted, self._lowest), self._highest)
         if holding.any():

@@ -38,7 +38,7 @@ class Tape:
         first = step * self._substeps + 1
         self._values[step + 1, slots] = np.concatenate([stretch.qpos, stretch.joint_vel, stretch.joint_torque], axis=2)
         if step == 0:
-            self._values[0, slots, -1, -self._joints :] = stretch.joint_torque[:, 0]
+            self._values[0, slots, -1, self._values.shape[-1] - self._joints :] = stretch.joint_torque[:, 0]
         stretch.patches[:, 0] += first
         edges = stretch.patch_edges[np.searchsorted(slots, np.arange(self.trials + 1))]
         self._patches.append((stretch.patches, edges.tolist()))

@@ -54,7 +54,7 @@ def assemble(task: Task, with_looks: bool = False) -> Assembly:
     refusals += [refusal for robot in robots.values() for refusal in robot.refusals()]
     found = {}
     if scene.robot and robots["robot"].is_whole_scene:
-        found = own_objects(spec, robots["robot"].roots, source.place("robot", "model"))
+        found = own_objects(spec, robots["robot"].roots, robots["robot"].start, source.place("robot", "model"))
 
     things, solids = ThingBuilder(task, spec, with_looks), []
     start, repairs = things.start, list[Repair]()

@@ -20,6 +20,8 @@ _SECONDS = 0.5
 """For each of: closing half way, creeping on until the force is steady, and measuring it."""
 _CREEP = 0.01
 """The share of the stroke that the fingers creep in that time."""
+_WIDEST = 0.1
+"""About how far a gripper opens, in metres."""
 _MOST_ERROR = 0.3
 """The share of the stroke by which a servo's target must be past the fingers, at most, for its full force."""
 
@@ -76,7 +78,7 @@ def _forces_against(
 
     Measuring it takes in any linkage, and the springs and friction that a motor has to overcome.
     """
-    model, joints = _test_bench(model, servos, list(stroke)), list(stroke)
+    model, joints = _test_bench(model, servos, stroke, force), list(stroke)
     data = mujoco.MjData(model)
     data.qpos = start
     mujoco.mj_kinematics(model, data)
@@ -98,20 +100,26 @@ def _forces_against(
     return np.abs(given[-steps:].mean(0))
 
 
-def _test_bench(model: mujoco.MjModel, servos: Sequence[Actuator], joints: Sequence[int]) -> mujoco.MjModel:
-    """A copy in which nothing but the gripper moves, and its servos are strong and stiff."""
+def _test_bench(
+    model: mujoco.MjModel, servos: Sequence[Actuator], stroke: Mapping[int, float], force: float
+) -> mujoco.MjModel:
+    """A copy in which nothing but the gripper moves, and its servos hardly yield to `force`."""
     model, flags = copy.copy(model), mujoco.mjtDisableBit
     model.opt.disableflags |= flags.mjDSBL_CONTACT | flags.mjDSBL_GRAVITY | flags.mjDSBL_CLAMPCTRL
-    model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     is_other = ~np.isin(np.arange(model.nactuator), [servo.index for servo in servos])
     model.actuator_gainprm[is_other] = model.actuator_biasprm[is_other] = 0
     model.actuator_forcelimited[:] = model.jnt_actfrclimited[:] = False
-    model.dof_damping[np.isin(model.dof_bodyid, _palm(model, model.jnt_bodyid[joints]))] = 1e6
+    model.dof_armature[np.isin(model.dof_bodyid, _palm(model, model.jnt_bodyid[list(stroke)]))] = 1e3
+    frequency = 0.1 / model.opt.timestep
     for servo in servos:
-        stiffer = 100.0
-        model.actuator_gainprm[servo.index, 0] *= stiffer
-        model.actuator_biasprm[servo.index, :2] *= stiffer
-        model.actuator_biasprm[servo.index, 2] = -servo.kp * stiffer * 10 * model.opt.timestep
+        moments = {joint: abs(servo.gear * coefficient) for joint, coefficient in servo.coefficients.items()}
+        length = sum(moment * abs(stroke[joint]) for joint, moment in moments.items())
+        kp = max(force * _WIDEST / length / (_CREEP * length), servo.kp)
+        model.actuator_gainprm[servo.index, 0] *= kp / servo.kp
+        model.actuator_biasprm[servo.index, :3] = servo.offset * kp / servo.kp, -kp, -2 * kp / frequency
+        for joint, moment in moments.items():
+            # With this much inertia the servo is critically damped, and stable under any integrator.
+            model.dof_armature[model.jnt_dofadr[joint]] += kp * moment * sum(moments.values()) / frequency**2
     return model
 
 

@@ -85,7 +85,7 @@ class RobotBuilder:
 
     def finish(self, option: mujoco.MjOption, is_weightless: bool) -> None:
         compensates = not is_weightless and self._compensates_gravity()
-        self._servos.install(compensates, is_explicit(option))
+        self.repairs += self._servos.install(compensates, is_explicit(option))
         if not is_weightless and (compensates or self.settings.gravity_compensation is False):
             self._compensate_gravity(compensates)
         for arm in self.arms:
@@ -216,17 +216,17 @@ class RobotBuilder:
     def _place(self) -> None:
         robot, spec = self.settings, self.spec
         is_placed = any(robot.pos) or any(robot.rpy) or robot.quat != (1, 0, 0, 0)
-        for joint in (joint for joint in spec.joints if joint.type == FREE and joint.name in self.start.positions):
-            # Moving a body changes the model's constants in their last digit, and a gait soon shows that.
-            if is_placed or joint.parent.name not in self.roots:
+        if not is_placed:
+            return
+        for joint in spec.joints:
+            if joint.type == FREE and joint.name in self.start.positions and joint.parent.name in self.roots:
                 starts.move_top_body(spec, self._model, joint.parent, self.start.positions.pop(joint.name))
-        if is_placed:
-            frame = spec.worldbody.add_frame(pos=robot.pos, quat=orientation(robot.quat, robot.rpy))
-            for root in self.roots:
-                outermost = spec.body(root)
-                while outermost.frame is not None and outermost.frame != frame:
-                    outermost = outermost.frame
-                outermost.set_frame(frame)
+        frame = spec.worldbody.add_frame(pos=robot.pos, quat=orientation(robot.quat, robot.rpy))
+        for root in self.roots:
+            outermost = spec.body(root)
+            while outermost.frame is not None and outermost.frame != frame:
+                outermost = outermost.frame
+            outermost.set_frame(frame)
 
     def _compensates_gravity(self) -> bool:
         if self.settings.gravity_compensation is not None:

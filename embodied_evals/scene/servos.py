@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 import mujoco
 import numpy as np
 
+from embodied_evals import words
 from embodied_evals.scene.actuators import UNLIMITED, Actuator, Kind, Range, overlap, read_actuators, scaled, total
 from embodied_evals.scene.joints import HINGE, SLIDE, is_floating, mimics
+from embodied_evals.scene.repairs import Repair
 from embodied_evals.scene.ties import reached_from
 
 FULL_ERROR = {HINGE: 0.03, SLIDE: 0.012}
@@ -75,12 +77,13 @@ class Servos:
         self._transmissions = transmissions(model, [*settings.arm, *settings.gripper])
         self.ours = [each for each in self._transmissions if not self._is_kept(each)]
         """Where the model has no actuator that fits the action mode."""
+        self._steadied: list[str] = []
         self.powered = {joint for each in self._transmissions for joint in each.coefficients}
         """The joints that an actuator moves itself."""
         self.torque_limits = {joint: self._torque_limit(joint) for joint in (*settings.arm, *settings.gripper)}
         """The least and the most that each driven joint can get."""
 
-    def install(self, compensates_gravity: bool, is_explicit: bool) -> None:
+    def install(self, compensates_gravity: bool, is_explicit: bool) -> list[Repair]:
         """`is_explicit` says that the integrator takes a servo's damping from the speed before each step."""
         # MuJoCo holds the sum of all actuators on a joint to that joint's limit, with a thruster's or a suction cup's.
         is_only_motors = all(each.coefficients for each in read_actuators(self._model))
@@ -101,6 +104,8 @@ class Servos:
                 limit_force(self._written[actuator.index], scaled(reach, 1 / (actuator.gear or 1.0)))
             if gains := self._given_gains(transmission):
                 self._retune(transmission, *gains)
+        text = f"To be stable under a servo, {words.listed(self._steadied)} got the inertia of a rotor."
+        return [Repair(text)] if self._steadied else []
 
     def _is_kept(self, transmission: Transmission) -> bool:
         mode = self._settings.mode
@@ -173,8 +178,7 @@ class Servos:
             if model.actuator_actlimited[own.index]:
                 servo.ctrllimited = _YES
                 servo.ctrlrange = scaled(model.actuator_actrange[own.index], own.gain / (own.kp * own.gear))
-        can_saturate = any(self.torque_limits[joint] != UNLIMITED for joint in transmission.coefficients)
-        if not takes_torques and (can_saturate or is_explicit):
+        if not takes_torques:
             self._steady(transmission, kv * step - inertia)
         is_plain_motor = [each.kind for each in transmission.actuators] == [Kind.FORCE]
         if takes_torques and is_plain_motor and transmission.coefficients.keys().isdisjoint(self._settings.max_torque):
@@ -189,12 +193,13 @@ class Servos:
                 heir.name = name
 
     def _steady(self, transmission: Transmission, missing: float) -> None:
-        """A servo that saturates loses its implicit damping, and chatters unless it has this much more inertia."""
+        """Without so much more inertia, a joint that is too light for its damping chatters, and a wheel skids."""
         if missing <= 0:
             return
         leverage = sum(each**2 for each in transmission.coefficients.values())
-        for joint in transmission.coefficients:
-            self._spec.joint(self._model.joint(joint).name).armature += missing * leverage
+        for joint in map(self._model.joint, transmission.coefficients):
+            self._spec.joint(joint.name).armature += missing * leverage
+            self._steadied.append(joint.name)
 
     def _own_gains(self, transmission: Transmission) -> tuple[float, float]:
         """The model's, where it has servos, or gains that suit the torque limit or the load."""

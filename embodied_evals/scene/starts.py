@@ -13,6 +13,7 @@ from embodied_evals.scene.actuators import scaled
 from embodied_evals.scene.couplings import Couplings
 from embodied_evals.scene.joints import hinges_and_slides, mimics
 from embodied_evals.scene.repairs import Repair
+from embodied_evals.scene.rotations import axes
 
 _ROUNDING = 1e-6
 
@@ -61,13 +62,13 @@ def take_keyframe(spec: mujoco.MjSpec, model: mujoco.MjModel, keyframe: str | No
             actuator.name = actuator.name or f"unnamed_actuator{index}"
             start.controls[actuator.name] = data.ctrl[model.actuator_ctrladr[index] :][: model.actuator_ctrlnum[index]]
             start.activations[actuator.name] = data.act[model.actuator_actadr[index] :][: model.actuator_actnum[index]]
+    for key in list(spec.keys):
+        spec.delete(key)
     for body in (body for body in spec.bodies if body.mocap):
         body.mocap, own = False, model.body(body.name)
         pos, quat = data.mocap_pos[own.mocapid[0]], data.mocap_quat[own.mocapid[0]]
         if not (np.array_equal(pos, own.pos) and np.array_equal(quat, own.quat)):
             move_top_body(spec, model, body, np.append(pos, quat))
-    for key in list(spec.keys):
-        spec.delete(key)
     return start
 
 
@@ -75,11 +76,26 @@ def move_top_body(spec: mujoco.MjSpec, model: mujoco.MjModel, body: mujoco.MjsBo
     """Give a body of the world another position and quaternion, shape (7,). What is tied to it stays tied as it was."""
     for index, tie in enumerate(spec.equalities):
         if body.name in (tie.name1, tie.name2) and tie.objtype == mujoco.mjtObj.mjOBJ_BODY:
-            tie.data = model.eq_data[index]
+            _fix_anchors(spec, tie, model.eq_data[index], index)
     if body.frame is not None:
         body.set_frame(spec.worldbody.add_frame())
     body.pos, body.quat = pose[:3], pose[3:]
     body.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+
+
+def _fix_anchors(spec: mujoco.MjSpec, tie: mujoco.MjsEquality, compiled: np.ndarray, index: int) -> None:
+    """Compiling works a tie's anchors out from where its bodies are, unless they are written out."""
+    tie.data = compiled
+    if tie.type != mujoco.mjtEq.mjEQ_CONNECT:
+        return
+    sites = []
+    for end, anchor in (("name1", compiled[:3]), ("name2", compiled[3:6])):
+        site = spec.body(getattr(tie, end) or "world").add_site(spec.default, name=f"{end} of tie {index}", group=5)
+        # A free body's frame may be moved by compiling, and its sites are then shifted to make up for it.
+        shift = spec.copy().compile().site(site.name)
+        site.pos = axes(shift.quat) @ (anchor - shift.pos)
+        sites.append(site.name)
+    tie.objtype, (tie.name1, tie.name2) = mujoco.mjtObj.mjOBJ_SITE, sites
 
 
 def free_blocked_followers(spec: mujoco.MjSpec, model: mujoco.MjModel) -> list[Repair]:

@@ -8,17 +8,19 @@ import mujoco
 import numpy as np
 
 from embodied_evals.errors import Place
+from embodied_evals.scene.flexes import flex_bodies
 from embodied_evals.scene.isolation import copy_settings
 from embodied_evals.scene.joints import is_floating
 from embodied_evals.scene.model_files import compiled
 from embodied_evals.scene.rotations import axes, multiply
 from embodied_evals.scene.shapes import GEOM
+from embodied_evals.scene.starts import Start
 from embodied_evals.spec.scene import Object
 
 IN_MODEL = "(part of the robot's model file)"
 
 
-def own_objects(spec: mujoco.MjSpec, robot: Collection[str], place: Place) -> dict[str, Object]:
+def own_objects(spec: mujoco.MjSpec, robot: Collection[str], start: Start, place: Place) -> dict[str, Object]:
     """By name. `robot` has the robot's top bodies. Shapes of the world itself get a body each, to have a name."""
     model = compiled(spec, place)
     excluded = [{each.bodyname1, each.bodyname2} for each in spec.excludes]
@@ -28,12 +30,26 @@ def own_objects(spec: mujoco.MjSpec, robot: Collection[str], place: Place) -> di
         for other in apart_from_world:
             spec.add_exclude(bodyname1=body.name, bodyname2=other)
     model, found = compiled(spec, place), {}
+    qpos, tags = start.qpos(model), _flex_tags(model)
     for name in (body.name for body in spec.worldbody.bodies if body.name not in robot):
         own = model.body(name)
+        is_loose = is_floating(model, own.id)
+        pose = qpos[model.jnt_qposadr[own.jntadr[0]] :][:7] if is_loose else np.append(own.pos, own.quat)
         found[name] = Object(
-            model=IN_MODEL, pos=tuple(own.pos), quat=tuple(own.quat), fixed=not is_floating(model, own.id)
+            model=IN_MODEL, pos=tuple(pose[:3]), quat=tuple(pose[3:]), fixed=not is_loose, tags=tags.get(own.id, ())
         )
     return found
+
+
+def _flex_tags(model: mujoco.MjModel) -> dict[int, tuple[str, ...]]:
+    """Rules call the bodies of a flex by its name, where that is free."""
+    taken = {model.body(body).name for body in range(model.nbody)}
+    tags = {}
+    for flex in range(model.nflex):
+        name = mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, flex)
+        if name and name.isidentifier() and name not in taken:
+            tags |= dict.fromkeys(model.body_rootid[flex_bodies(model, flex)].tolist(), (name,))
+    return tags
 
 
 def _give_a_body(spec: mujoco.MjSpec, model: mujoco.MjModel, geom: mujoco.MjsGeom, index: int) -> mujoco.MjsBody:

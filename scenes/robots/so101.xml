@@ -57,6 +57,10 @@
     </body>
   </worldbody>
 
+  <contact>
+    <exclude body1="base_link" body2="shoulder_link"/>
+  </contact>
+
   <actuator>
     <position joint="shoulder_pan"/>
     <position joint="shoulder_lift"/>
