@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 import mujoco
 
-from embodied_evals.errors import InputError, Place
+from embodied_evals.errors import Place
 from embodied_evals.scene.meshes import lighten
+from embodied_evals.scene.model_errors import SourceMap
 from embodied_evals.scene.repairs import Repair
+from embodied_evals.scene.urdf import correct_urdf
+from embodied_evals.scene.urdf_joints import finish_joints, speed_limits, stiffen_mimics
+from embodied_evals.scene.urdf_masses import Base
+from embodied_evals.scene.urdf_shapes import shapes_of
+from embodied_evals.spec.assets import origins_of, with_references
+from embodied_evals.spec.model_xml import place_of, stored_xml, write_xml
+from embodied_evals.spec.scene import Scene
 from embodied_evals.spec.task import Task
 
 
@@ -28,63 +37,113 @@ class ModelFile:
 
 def read_model(task: Task, name: str, place: Place, with_looks: bool) -> ModelFile:
     """Read the asset `name`. Without its looks it has the same physics, and far less data."""
-    spec = _parse(name, task.assets, place)
-    if not with_looks:
-        spec = lighten(spec, name, lambda: compiled(spec, place))
+    reader = _Reader(task.assets, name, place)
+    is_urdf = name.endswith(".urdf")
     max_speed = {}
-    if name.endswith(".urdf"):
-        for joint in ElementTree.fromstring(task.assets[name]).findall("joint"):
-            for limit in joint.findall("limit"):
-                # Exporters write 0 where the designer gave no limit.
-                if speed := float(limit.get("velocity", 0)):
-                    max_speed[joint.attrib["name"]] = speed
-    return ModelFile(spec, compiled(spec, place), name.endswith(".urdf"), max_speed=max_speed)
-
-
-def _parse(name: str, assets: Mapping[str, bytes], place: Place) -> mujoco.MjSpec:
-    """A gathered MJCF or URDF model, in which every body and joint has a name."""
-    if name.endswith(".urdf"):
-        _check_masses(ElementTree.fromstring(assets[name]), place)
-    text = assets[name].decode()
-    try:
-        spec = mujoco.MjSpec.from_string(text, assets={key: value for key, value in assets.items() if key != name})
-    except ValueError as error:
-        raise InputError(f"the model cannot be read: {' '.join(str(error).split())}", place) from None
-    for kind, elements in (("body", spec.bodies), ("joint", spec.joints)):
+    if is_urdf:
+        urdf = reader.corrected_urdf(name, _base(task.scene, name))
+        whole = reader.urdf_spec(urdf)
+        finish_joints(whole, urdf)
+        max_speed = speed_limits(urdf)
+    else:
+        whole = reader.mjcf_spec(name)
+    stiffen_mimics(whole)
+    for kind, elements in (("body", whole.bodies), ("joint", whole.joints)):
         for index, element in enumerate(elements):
             element.name = element.name or f"unnamed_{kind}{index}"
-    if name.endswith(".urdf"):
-        for joint in ElementTree.fromstring(text).findall("joint"):
-            if (mimic := joint.find("mimic")) is not None and joint.get("type") != "fixed":
-                coupling = spec.add_equality(
-                    type=mujoco.mjtEq.mjEQ_JOINT, name1=joint.get("name"), name2=mimic.get("joint")
-                )
-                coupling.data[:5] = float(mimic.get("offset", 0)), float(mimic.get("multiplier", 1)), 0, 0, 0
-                coupling.solref = 0.005, 1
-    return spec
+    spec = whole if with_looks else lighten(whole, name, lambda: reader.compile(whole))
+    return ModelFile(spec, reader.compile(spec), is_urdf, reader.repairs, max_speed)
 
 
 def compiled(spec: mujoco.MjSpec, place: Place) -> mujoco.MjModel:
+    """Compile a spec that was made or changed here. An error is put at `place`."""
+    return _compile(spec, SourceMap({}, place))
+
+
+def _compile(spec: mujoco.MjSpec, sources: SourceMap) -> mujoco.MjModel:
     try:
         return spec.compile()
     except ValueError as error:
-        raise InputError(f"the model does not compile: {' '.join(str(error).split())}", place) from None
+        raise sources.explained("the model does not compile", error) from None
 
 
-def _check_masses(urdf: ElementTree.Element, place: Place) -> None:
-    """MuJoCo would make up a mass for a URDF link that has none, from its shapes."""
-    masses = {
-        link.get("name"): sum(float(m.get("value", 0)) for m in link.iter("mass")) for link in urdf.findall("link")
-    }
-    joints = [
-        (joint.get("type"), parent.get("link"), child.get("link"))
-        for joint in urdf.findall("joint")
-        for parent in joint.findall("parent")
-        for child in joint.findall("child")
-    ]
-    for kind, _, child in joints:
-        rigid = [child]
-        for link in rigid:
-            rigid += [below for how, above, below in joints if how == "fixed" and above == link and below not in rigid]
-        if kind != "fixed" and child in masses and not any(masses.get(link) for link in rigid):
-            raise InputError(f"the link {child!r} moves, but has no mass. Give it an <inertial>.", place)
+def _base(scene: Scene, name: str) -> Base:
+    """How the scene holds the model `name`. Of several uses, the one that moves most counts."""
+    robots = scene.all_robots.values()
+    if any(robot.model == name and robot.floating for robot in robots):
+        return Base.FREE
+    if any(thing.model == name and not thing.fixed for thing in scene.objects.values()):
+        return Base.FREE
+    if any(part.model == name for robot in robots for part in (robot.attach or {}).values()):
+        return Base.MOUNTED
+    return Base.FIXED
+
+
+class _Reader:
+    """Gives one stored model and its files to MuJoCo, and tells its errors in terms of the user's files."""
+
+    def __init__(self, assets: Mapping[str, bytes], name: str, place: Place) -> None:
+        self._assets, self._place = assets, place
+        self._files = with_references(name, assets.__getitem__)
+        del self._files[name]
+        places = origins_of(assets).elements.get(name)
+        self._sources = SourceMap(assets, Place(places[0].file) if places else place)
+        self.repairs: list[Repair] = []
+
+    def compile(self, spec: mujoco.MjSpec) -> mujoco.MjModel:
+        return _compile(spec, self._sources)
+
+    def corrected_urdf(self, name: str, base: Base) -> Element:
+        urdf = stored_xml(name, self._assets, self._place)
+        self.repairs += correct_urdf(urdf, base, lambda solids: self.compile(self.urdf_spec(solids)))
+        return urdf
+
+    def urdf_spec(self, urdf: Element) -> mujoco.MjSpec:
+        spec = self._parse(self._urdf_text(urdf), {})
+        self._note_lines(spec, urdf)
+        return spec
+
+    def mjcf_spec(self, name: str) -> mujoco.MjSpec:
+        text = self._mjcf_text(name)
+        # The parser itself opens the files of <model> and <flexcomp>, and looks for them apart from the others.
+        opened = {}
+        has_flexcomp = any(b"<flexcomp" in self._assets[each] for each in (name, *self._files) if each.endswith(".xml"))
+        for part, content in self._files.items():
+            if part.endswith(".urdf"):
+                opened[part] = self._urdf_text(self.corrected_urdf(part, Base.MOUNTED)).encode()
+            elif part.endswith(".xml"):
+                opened[part] = self._mjcf_text(part).encode()
+            elif has_flexcomp:
+                opened[part] = content
+        return self._parse(text, opened)
+
+    def _urdf_text(self, urdf: Element) -> str:
+        return self._sources.add(*write_xml(copy.deepcopy(urdf)))
+
+    def _mjcf_text(self, name: str) -> str:
+        return self._sources.add(self._assets[name].decode(), origins_of(self._assets).elements.get(name, []))
+
+    def _parse(self, text: str, opened: dict[str, bytes]) -> mujoco.MjSpec:
+        try:
+            return mujoco.MjSpec.from_string(text, include=opened, assets=self._files)
+        except ValueError as error:
+            raise self._sources.explained("the model cannot be read", error) from None
+
+    def _note_lines(self, spec: mujoco.MjSpec, urdf: Element) -> None:
+        """MuJoCo keeps the line of each element of an MJCF for its errors, but not those of a URDF."""
+
+        def line(element: Element) -> str:
+            return f"line {self._sources.line_of(place_of(element))}"
+
+        links = {link.get("name"): link for link in urdf.findall("link")}
+        joints = {joint.get("name"): joint for joint in urdf.findall("joint")}
+        for body in spec.bodies:
+            if (link := links.get(body.name)) is not None and body.name != "world":
+                body.info = line(link)
+                for geom, shape in zip(body.geoms, shapes_of(link), strict=False):
+                    geom.info = line(shape)
+                    if geom.meshname and not spec.mesh(geom.meshname).info:
+                        spec.mesh(geom.meshname).info = line(shape)
+        for joint in spec.joints:
+            if joint.name in joints:
+                joint.info = line(joints[joint.name])

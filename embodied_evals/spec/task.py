@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from embodied_evals.errors import InputError, Place
+from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.guest.sighting import Sighting
 from embodied_evals.spec import vocabulary
 from embodied_evals.spec.action_modes import with_default_action
 from embodied_evals.spec.adoption import adopt_environment
-from embodied_evals.spec.assets import Assets, with_references
+from embodied_evals.spec.assets import Assets, TracedAssets, with_references
 from embodied_evals.spec.code import Plugin, PluginFunction, import_code
 from embodied_evals.spec.documents import Document, read_document
 from embodied_evals.spec.fields import digest, is_task_name
@@ -23,7 +23,7 @@ from embodied_evals.spec.formula import Temporal, calls, conjuncts, reach
 from embodied_evals.spec.ledger import CodeDigest
 from embodied_evals.spec.library import SUFFIXES, existing_file, locate
 from embodied_evals.spec.meshes import gather_mesh_object
-from embodied_evals.spec.models import gather_model, own_timestep
+from embodied_evals.spec.models import gather_model, own_timestep, urdf_links
 from embodied_evals.spec.redaction import Redactor
 from embodied_evals.spec.regrading import InForce, regraded_scene, regraded_settings
 from embodied_evals.spec.robot import Robot
@@ -174,7 +174,7 @@ def read_task(document: Document) -> Task:
     else:
         scene_source = document.part("scene")
     scene = scene_source.validate(Scene)
-    assets: Assets = {}
+    assets = TracedAssets()
     environment = CodeDigest()
     if scene.gymnasium:
         settings, scene, environment = adopt_environment(document, settings, scene_source, scene, assets)
@@ -235,11 +235,18 @@ def _gather_models(scene: Scene, source: Document, assets: Assets) -> Scene:
 def _gather_robot(robot: Robot, place: Place, written: Document, assets: Assets) -> Robot:
     """`written` is where its `attach` is."""
     attached = {}
+    links = []
     for name, part in (robot.attach or {}).items():
         concave = [link.removeprefix(f"{name}_") for link in robot.concave or () if link.startswith(f"{name}_")]
         model = gather_model(part.model, written.place("attach", name, "model"), assets, part.arguments, concave)
         attached[name] = part.model_copy(update={"model": model})
+        links += [f"{name}_{link}" for link in urdf_links(model, assets)]
     model = gather_model(robot.model, place, assets, robot.arguments, robot.concave or ())
+    links += urdf_links(model, assets)
+    for link in robot.concave or ():
+        if link not in links:
+            cause = unknown("link", link, links) if links else "it takes the links of a URDF, and this is MJCF."
+            raise InputError(f"in `concave`: {cause}", written.place("concave"))
     return robot.model_copy(update={"model": model, "attach": attached or None})
 
 

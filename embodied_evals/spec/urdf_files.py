@@ -1,0 +1,100 @@
+"""A URDF's meshes gathered, and all that is not the robot's links and joints left out."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement
+
+from embodied_evals.errors import InputError, Place
+from embodied_evals.spec.assets import Assets, origins_of
+from embodied_evals.spec.meshes import gather_link_meshes
+from embodied_evals.spec.model_xml import place_of
+from embodied_evals.spec.packages import package_advice, package_of, package_paths
+from embodied_evals.spec.urdf_checks import check_urdf
+
+MISSING_VISUAL = "missing_visual"
+"""The tag that stands in a stored link for a <visual> whose mesh file was not found."""
+
+_PARTS = ("link", "joint", "material", "mujoco")
+
+
+def gather_urdf(root: Element, path: Path, assets: Assets, concave: Collection[str] | bool) -> None:
+    """Make `root`, read from `path`, refer only to `assets`."""
+    # The rest is for Gazebo and ros2_control, and often holds the user's folders and addresses.
+    root[:] = [part for part in root if part.tag in _PARTS]
+    check_urdf(root)
+    finder = _MeshFinder(path, _set_compiler(root))
+    for link in root.findall("link"):
+        is_concave = concave if isinstance(concave, bool) else link.get("name") in concave
+        _gather_link(link, finder, assets, is_concave)
+    for material in root.iter("material"):
+        material[:] = material.findall("color")
+
+
+def _set_compiler(root: Element) -> str:
+    """Have MuJoCo keep every link and shape. Returns the folder of meshes that the file gives MuJoCo, if any."""
+    extension = root.find("mujoco")
+    if extension is None:
+        extension = SubElement(root, "mujoco")
+    compiler = extension.find("compiler")
+    if compiler is None:
+        compiler = SubElement(extension, "compiler")
+    compiler.attrib.update(fusestatic="false", discardvisual="false", strippath="false")
+    compiler.attrib.pop("texturedir", None)
+    return compiler.attrib.pop("meshdir", compiler.attrib.pop("assetdir", ""))
+
+
+@dataclass(frozen=True)
+class _MeshFinder:
+    urdf: Path
+    mesh_folder: str
+
+    def find(self, name: str, place: Place) -> Path | None:
+        """The file of a `filename` that is written at `place`."""
+        name = name.strip().replace("\\", "/")
+        folder = self.urdf.parent / self.mesh_folder
+        paths: Iterable[Path]
+        if package_of(name):
+            paths = package_paths(name, [self.urdf, Path(place.file)])
+        else:
+            name = name.removeprefix("file://")
+            paths = [folder / name, self.urdf.parent / name, Path(place.file).parent / name]
+        found = next((path for path in paths if path.is_file()), None)
+        # A file that was made ready for MuJoCo may count on it to strip the paths.
+        if found is None and self.mesh_folder and (folder / Path(name).name).is_file():
+            return folder / Path(name).name
+        return found
+
+    def missing(self, name: str, place: Place) -> InputError:
+        package = package_of(name)
+        expected = self.urdf.parent / self.mesh_folder / name.removeprefix("file://")
+        advice = package_advice(package) if package else f"It is not at {expected}."
+        return InputError(f"the mesh {name!r} is missing. {advice}", place)
+
+
+def _gather_link(link: Element, finder: _MeshFinder, assets: Assets, is_concave: bool) -> None:
+    files: dict[str, Path] = {}
+    written: dict[Element, str] = {}
+    for shape in [*link.findall("visual"), *link.findall("collision")]:
+        for mesh in shape.findall("geometry/mesh"):
+            name = written[mesh] = mesh.get("filename", "")
+            if file := finder.find(name, place_of(mesh)):
+                files[name] = file
+            elif shape.tag == "collision":
+                raise finder.missing(name, place_of(mesh))
+            else:
+                link.remove(shape)
+                SubElement(link, MISSING_VISUAL)
+                break
+
+    def find(name: str) -> Path:
+        if file := files.get(name) or finder.find(name, place_of(link)):
+            return file
+        raise finder.missing(name, place_of(link))
+
+    gather_link_meshes(link, find, assets, is_concave)
+    for mesh in link.iter("mesh"):
+        # A mesh that was split has new elements, which came from one of the link's files.
+        origins_of(assets).files[mesh.get("filename", "")] = written.get(mesh) or " or ".join(files)
