@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from xml.etree.ElementTree import Element
 
 import mujoco
@@ -79,6 +79,12 @@ def _base(scene: Scene, name: str) -> Base:
     return Base.FIXED
 
 
+def _as_attached(repair: Repair, spec: mujoco.MjSpec) -> Repair:
+    """For a URDF that an MJCF attaches with a prefix. Unlike the MJCF's own bodies, its links have no `info`."""
+    links = [body.name for body in spec.bodies if not body.info and body.name.endswith(repair.invented_masses)]
+    return replace(repair, invented_masses=tuple(links))
+
+
 class _Reader:
     """Gives one stored model and its files to MuJoCo, and tells its errors in terms of the user's files."""
 
@@ -115,7 +121,9 @@ class _Reader:
                 opened[part] = self._mjcf_text(part).encode()
             elif has_flexcomp:
                 opened[part] = content
-        return self._parse(text, opened)
+        spec = self._parse(text, opened)
+        self.repairs = [_as_attached(repair, spec) for repair in self.repairs]
+        return spec
 
     def _urdf_text(self, urdf: Element) -> str:
         return self._sources.add(*write_xml(copy.deepcopy(urdf)))

@@ -34,10 +34,11 @@ def correct_urdf(urdf: Element, base: Base, compile_urdf: Callable[[Element], mu
 
 def _drop_repeats(element: Element) -> None:
     """Where there may be only one of an element, urdfdom reads the first, and MuJoCo refuses the file."""
-    seen = set()
+    may_repeat = (*SHAPES, "material") if element.tag == "link" else ()
+    seen: set[str] = set()
     for child in list(element):
         is_repeat = child.tag in seen or (element.tag == "geometry" and seen)
-        if is_repeat and child.tag not in SHAPES:
+        if is_repeat and child.tag not in may_repeat:
             element.remove(child)
         seen.add(child.tag)
         _drop_repeats(child)

@@ -11,8 +11,11 @@ import mujoco
 from embodied_evals.scene.urdf_notes import RepairList
 from embodied_evals.scene.urdf_tree import WORLD, LinkTree, as_text, end_of, number, replace_child, rpy_of
 
-LOCK_PLAY = 1e-7
-"""How far a locked joint may move each way, in rad or m. MuJoCo takes equal limits for none."""
+_LOCK_PLAY = {"revolute": 1e-3, "prismatic": 1e-4}
+"""How far a locked joint's range reaches each way, in rad or m.
+
+MuJoCo takes equal limits for none, and no joint stays within a range of no width. The stops act from the middle.
+"""
 
 _LIMITED = ("revolute", "prismatic")
 _ONE_AXIS = (*_LIMITED, "continuous")
@@ -22,7 +25,7 @@ _RANGE_TOLERANCE = 1e-4
 _STIFF_SOLREF = (0.002, 1.0)
 _STIFF_SOLIMP = (0.9999, 0.9999, 0.001, 0.5, 2.0)
 
-_LOCKED = "The URDF locks {}: the lower and upper limits are equal, or both left out."
+_LOCKED = "The URDF locks {}: the limits are equal or both left out, or a fixed joint is mimicked."
 _REVERSED = "The lower limit of {} is above the upper, which is taken to mean no limits."
 _NEGATIVE = "The negative damping or friction of {} is taken as 0."
 _NO_LEADER = "The <mimic> of {} names no joint that it could follow, and is left out."
@@ -54,7 +57,9 @@ def correct_joints(urdf: Element, repairs: RepairList) -> None:
     for name, joint in tree.joints.items():
         span = _range(joint)
         if span and span.lower == span.upper:
-            _set_range(joint, _Range(span.lower - LOCK_PLAY, span.upper + LOCK_PLAY))
+            play = _LOCK_PLAY[joint.attrib["type"]]
+            _set_range(joint, _Range(span.lower - play, span.upper + play))
+            joint.set("locked", "true")
             if joint.find("mimic") is None:
                 repairs.add(_LOCKED, name)
     _lift_floating_joints(urdf, tree)
@@ -62,7 +67,7 @@ def correct_joints(urdf: Element, repairs: RepairList) -> None:
 
 def speed_limits(urdf: Element) -> dict[str, float]:
     """Those that a corrected URDF states, in rad/s or m/s, by the name of MuJoCo's joint."""
-    speeds = {}
+    speeds: dict[str, float] = {}
     for joint in urdf.findall("joint"):
         if speed := number(joint.find("limit"), "velocity"):
             speeds |= dict.fromkeys(_limited_axes(joint), speed)
@@ -72,9 +77,9 @@ def speed_limits(urdf: Element) -> dict[str, float]:
 def finish_joints(spec: mujoco.MjSpec, urdf: Element) -> None:
     """Set in the `spec` of a corrected URDF what no URDF can say to MuJoCo."""
     for joint in urdf.findall("joint"):
-        span = _range(joint)
-        if span and span.upper - span.lower < 4 * LOCK_PLAY:
+        if joint.get("locked"):
             locked = spec.joint(joint.attrib["name"])
+            locked.margin = _LOCK_PLAY[joint.attrib["type"]]
             locked.solref_limit, locked.solimp_limit = _STIFF_SOLREF, _STIFF_SOLIMP
         if joint.get("type") == "planar" and (effort := number(joint.find("limit"), "effort")):
             for name in _limited_axes(joint):
@@ -143,12 +148,12 @@ def _correct_mimics(joints: dict[str, Element], repairs: RepairList) -> None:
     """Make each follower follow a joint that moves and follows no other."""
     mimics = {}
     for name, joint in joints.items():
-        if (mimic := joint.find("mimic")) is None:
+        if (stated := joint.find("mimic")) is None:
             continue
-        joint.remove(mimic)
-        leader = joints.get(mimic.get("joint", ""))
+        joint.remove(stated)
+        leader = joints.get(stated.get("joint", ""))
         if joint.get("type") in _ONE_AXIS and leader is not None and leader.get("type") in (*_ONE_AXIS, "fixed"):
-            mimics[name] = _Mimic(leader.attrib["name"], number(mimic, "multiplier", 1), number(mimic, "offset"))
+            mimics[name] = _Mimic(leader.attrib["name"], number(stated, "multiplier", 1), number(stated, "offset"))
         else:
             repairs.add(_NO_LEADER, name)
     for name in mimics:

@@ -124,7 +124,7 @@ class _MassRepair:
         if np.linalg.eigvalsh(stated.tensor)[-1] < _NOTHING:
             return self._with_estimated_inertia(link, top, is_carried)
         nearest = _nearest_possible(stated.tensor)
-        change = np.linalg.norm(nearest - stated.tensor, 2)
+        change = float(np.linalg.norm(nearest - stated.tensor, 2))
         if change > _ROUNDING * np.linalg.norm(stated.tensor, 2):
             self._repairs.add(_NEAREST, link, is_guess=is_carried and self._matters(change, top))
         return replace(stated, tensor=nearest)
@@ -153,7 +153,7 @@ class _MassRepair:
         else:
             radius = (3 * stated.mass / (4 * np.pi * _DENSITY)) ** (1 / 3)
             tensor = np.eye(3) * 0.4 * stated.mass * radius**2
-        is_guess = is_carried and self._matters(np.linalg.norm(tensor, 2), top)
+        is_guess = is_carried and self._matters(float(np.linalg.norm(tensor, 2)), top)
         self._repairs.add(_NO_INERTIA, link, is_guess)
         return replace(stated, tensor=_nearest_possible(tensor))
 
@@ -167,8 +167,8 @@ class _MassRepair:
             pose = self._tree.pose(link, above=top)
             turn, arm = pose[:3, :3], pose[:3, :3] @ stated.centre + pose[:3, 3]
             felt += stated.mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
-            if _is_possible(stated.tensor):
-                felt += turn @ stated.tensor @ turn.T
+            if np.isfinite(stated.tensor).all():
+                felt += turn @ _nearest_possible(stated.tensor) @ turn.T
         joint = self._tree.joint_above.get(top)
         if joint is not None and joint.get("type") in ("revolute", "continuous"):
             axis = np.array(numbers(joint.find("axis"), "xyz", (1, 0, 0)))

@@ -14,7 +14,8 @@ _SIZES = {"box": ("size",), "sphere": ("radius",), "cylinder": ("radius", "lengt
 _THINNEST = 1e-4
 """What a plate or a rod of no thickness gets, in metres."""
 
-_MISSING = "The visual meshes of {} were not found, and are left out."
+_MISSING = "Visual meshes of {} are missing or cannot be read, and are left out."
+_ALL_MISSING = "The only shapes of {} are visual meshes that are missing or cannot be read, so nothing touches there."
 _EMPTY = "Shapes of no size in {} are left out."
 _THICKENED = "Shapes of no thickness in {} are given 0.1 mm."
 
@@ -24,7 +25,7 @@ def correct_shapes(urdf: Element, repairs: RepairList) -> None:
     for link in urdf.findall("link"):
         name = link.attrib["name"]
         if link.find(MISSING_VISUAL) is not None:
-            repairs.add(_MISSING, name)
+            repairs.add(_MISSING if shapes_of(link) else _ALL_MISSING, name)
         for shape in shapes_of(link):
             form = shape.find("geometry/*")
             if form is None or _is_empty(form):

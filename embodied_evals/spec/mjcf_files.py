@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -10,6 +11,7 @@ from xml.etree.ElementTree import Element
 from embodied_evals.errors import InputError, Place
 from embodied_evals.spec.assets import Assets, origins_of
 from embodied_evals.spec.meshes import gather_mjcf_file
+from embodied_evals.spec.mjcf_fusing import keep_all_parts
 from embodied_evals.spec.model_xml import place_of, read_xml
 from embodied_evals.spec.packages import package_advice, package_of, package_paths
 
@@ -31,10 +33,7 @@ def gather_mjcf(root: Element, path: Path, assets: Assets, gather_part: Callable
     """Make `root`, read from `path`, refer only to `assets`. `gather_part` gathers the file of a <model>."""
     _write_out_includes(root, path, [path], [])
     folders = _take_folders(root)
-    for compiler in root.iter("compiler"):
-        # These only save work, and would take away bodies and shapes that rules can name.
-        compiler.attrib.pop("fusestatic", None)
-        compiler.attrib.pop("discardvisual", None)
+    keep_all_parts(root)
     for text in root.iter("text"):
         if text.text and text.text.strip():
             text.attrib.setdefault("data", text.text)
@@ -97,7 +96,14 @@ def _asset_file(element: Element, name: str, main: Path, folders: _Folders) -> P
         paths = list(package_paths(name, [main, home]))
     else:
         short = PurePosixPath(name).name if folders.strips_paths else name
-        paths = [main.parent / folder / short, home.parent / short, home.parent / folder / short]
+        # Which of the middle two MuJoCo tries depends on whether it is given the main file's whole path.
+        home_in_folder = main.parent / folder / os.path.relpath(home.parent, main.parent)
+        paths = [
+            main.parent / folder / short,
+            home.parent / short,
+            home_in_folder / short,
+            home.parent / folder / short,
+        ]
     return _first_file(element.tag, name, paths, element)
 
 

@@ -66,7 +66,10 @@ def _check_numbers(element: Element) -> None:
             values = [float(word) for word in text.split()]
         except ValueError:
             values = []
-        if len(values) != count or not all(_is_allowed(element.tag, value) for value in values):
+        is_uniform_scale = element.tag == "mesh" and len(values) == 1
+        if (len(values) != count and not is_uniform_scale) or not all(
+            _is_allowed(element.tag, value) for value in values
+        ):
             wanted = "a number" if count == 1 else f"{count} numbers"
             raise InputError(f"`{key}` of <{element.tag}> must be {wanted}, and is {text!r}.", place_of(element))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,15 +16,17 @@ from embodied_evals.spec.packages import package_advice, package_of, package_pat
 from embodied_evals.spec.urdf_checks import check_urdf
 
 MISSING_VISUAL = "missing_visual"
-"""The tag that stands in a stored link for a <visual> whose mesh file was not found."""
+"""The tag that stands in a stored link for a <visual> whose mesh is missing or cannot be read."""
 
-_PARTS = ("link", "joint", "material", "mujoco")
+URDF_PARTS = ("link", "joint", "material", "mujoco")
+_WRITTEN = "read:filename"
+"""The attribute in which a shape, and each part that it is split into, keeps the user's name for its mesh."""
 
 
 def gather_urdf(root: Element, path: Path, assets: Assets, concave: Collection[str] | bool) -> None:
     """Make `root`, read from `path`, refer only to `assets`."""
     # The rest is for Gazebo and ros2_control, and often holds the user's folders and addresses.
-    root[:] = [part for part in root if part.tag in _PARTS]
+    root[:] = [part for part in root if part.tag in URDF_PARTS]
     check_urdf(root)
     finder = _MeshFinder(path, _set_compiler(root))
     for link in root.findall("link"):
@@ -76,25 +79,41 @@ class _MeshFinder:
 
 def _gather_link(link: Element, finder: _MeshFinder, assets: Assets, is_concave: bool) -> None:
     files: dict[str, Path] = {}
-    written: dict[Element, str] = {}
     for shape in [*link.findall("visual"), *link.findall("collision")]:
-        for mesh in shape.findall("geometry/mesh"):
-            name = written[mesh] = mesh.get("filename", "")
-            if file := finder.find(name, place_of(mesh)):
-                files[name] = file
-            elif shape.tag == "collision":
-                raise finder.missing(name, place_of(mesh))
-            else:
-                link.remove(shape)
-                SubElement(link, MISSING_VISUAL)
-                break
+        if (mesh := shape.find("geometry/mesh")) is None:
+            continue
+        name = mesh.get("filename", "")
+        if file := finder.find(name, place_of(mesh)):
+            files[name] = file
+            shape.set(_WRITTEN, name)
+        elif shape.tag == "collision":
+            raise finder.missing(name, place_of(mesh))
+        else:
+            _leave_out(link, shape)
+    _gather_readable_meshes(link, files, assets, is_concave)
+    for shape in link:
+        for mesh in shape.iterfind("geometry/mesh"):
+            origins_of(assets).files[mesh.get("filename", "")] = shape.get(_WRITTEN, "a mesh")
 
-    def find(name: str) -> Path:
-        if file := files.get(name) or finder.find(name, place_of(link)):
-            return file
-        raise finder.missing(name, place_of(link))
 
-    gather_link_meshes(link, find, assets, is_concave)
-    for mesh in link.iter("mesh"):
-        # A mesh that was split has new elements, which came from one of the link's files.
-        origins_of(assets).files[mesh.get("filename", "")] = written.get(mesh) or " or ".join(files)
+def _gather_readable_meshes(link: Element, files: dict[str, Path], assets: Assets, is_concave: bool) -> None:
+    """A mesh that cannot be read is left out like a missing one, if the link collides as something else."""
+    before = copy.deepcopy(list(link))
+    try:
+        gather_link_meshes(link, files.__getitem__, assets, is_concave)
+    except InputError as error:
+        link[:] = before
+        names = [name for name, file in files.items() if error.place and str(file) == error.place.file]
+        broken = [shape for shape in link if shape.get(_WRITTEN) in names]
+        if not broken or link.find("collision") is None or any(shape.tag == "collision" for shape in broken):
+            raise
+        for shape in broken:
+            _leave_out(link, shape)
+        _gather_readable_meshes(link, files, assets, is_concave)
+
+
+def _leave_out(link: Element, visual: Element) -> None:
+    link.remove(visual)
+    # Other links may use its material by name.
+    link.extend(visual.findall("material[color]"))
+    SubElement(link, MISSING_VISUAL)

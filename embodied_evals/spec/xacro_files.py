@@ -12,19 +12,19 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from xml.etree.ElementTree import Element
 
 from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.spec.model_xml import own_attributes, place_of, read_xml, set_place
 from embodied_evals.spec.packages import package_advice, package_of, package_paths
+from embodied_evals.spec.urdf_files import URDF_PARTS
 
 if TYPE_CHECKING:
     from xml.dom import minidom
 
 _SUBSTITUTION = re.compile(r"\$\{|\$\((?:find|arg|env|optenv|eval|dirname|cwd)\b")
 _ARGUMENT = re.compile(r"""\$\(arg\s+([^\s)]+)|\barg\(\s*['"]([^'"]+)""")
-_URDF_PARTS = ("link", "joint", "material", "mujoco")
 _ONE_AT_A_TIME = threading.Lock()
 """The library keeps its state in its module."""
 
@@ -33,7 +33,7 @@ def is_xacro(root: Element, path: Path) -> bool:
     """Whether a file needs expanding, whatever its suffix."""
     if path.suffix.lower() == ".xacro" or _has_xacro_tags(root):
         return True
-    elements = (element for part in root if root.tag == "robot" and part.tag in _URDF_PARTS for element in part.iter())
+    elements = (element for part in root if root.tag == "robot" and part.tag in URDF_PARTS for element in part.iter())
     return any(_SUBSTITUTION.search(value) for element in elements for value in own_attributes(element).values())
 
 
@@ -45,10 +45,10 @@ def expand_xacro(root: Element, path: Path, arguments: Mapping[str, object], pla
         if name not in expansion.used:
             raise InputError(f"{path.name} does not use it: {unknown('argument', name, expansion.used)}", place)
     for child in expanded:
-        if child.tag in ("macro", "property", *expansion.macros) and child.tag not in _URDF_PARTS:
+        if child.tag in ("macro", "property", *expansion.macros) and child.tag not in URDF_PARTS:
             raise InputError(f"xacro no longer expands <{child.tag}>. Write <xacro:{child.tag}>.", place_of(child))
     if expanded.tag == "robot" and expanded.find("link") is None and expansion.macros:
-        macros = ", ".join(expansion.macros[-5:])
+        macros = ", ".join(expansion.macros[:5])
         cause = f"it defines macros ({macros}), but makes no link. Name the file that includes it and calls one."
         raise InputError(cause, Place(str(path)))
     return expanded
@@ -91,18 +91,19 @@ class _Expansion:
         import xacro
 
         if root.tag == "robot" and not _has_xacro_tags(root):
-            root[:] = [part for part in root if part.tag in _URDF_PARTS]
+            root[:] = [part for part in root if part.tag in URDF_PARTS]
         document = self._document(root)
+        top = cast("minidom.Element", document.documentElement)
         # The robot's name is of no use here, so it should not call for an argument.
         if "$" in root.get("name", ""):
-            document.documentElement.setAttribute("name", "robot")
+            top.setAttribute("name", "robot")
         with _ONE_AT_A_TIME, self._without_ros():
             xacro.init_stacks(str(self._path))
             try:
                 xacro.process_doc(document, mappings=self._arguments, verbosity=0)
             except Exception as error:
                 raise self._explained(error) from None
-        return _element(document.documentElement)
+        return _element(top)
 
     @contextmanager
     def _without_ros(self) -> Iterator[None]:
@@ -184,17 +185,18 @@ class _Expansion:
         if isinstance(cause, FileNotFoundError):
             name = str(cause.filename).removeprefix("./")
             package = package_of(name)
-            advice = package_advice(package) if package else "Check the path."
-            return InputError(f"the file {name!r} is missing. {advice}{self._defaults_in(name)}", place)
+            advice = self._argument_advice(name) or (package_advice(package) if package else "Check the path.")
+            return InputError(f"the file {name!r} is missing. {advice}", place)
         if isinstance(cause, RecursionError):
             return InputError("macros or includes go round in a circle.", place)
         return InputError(f"xacro cannot expand this: {' '.join(str(error).split())}", place)
 
-    def _defaults_in(self, path: str) -> str:
+    def _argument_advice(self, path: str) -> str | None:
         """Vendors make an argument compulsory by giving it a default that names no folder."""
-        folders = path.split("/")
-        names = [name for name, value in self._arguments.items() if value and value in folders[-2:]]
-        return "".join(f" Or set `arguments: {{{name}: ...}}`, on which the path depends." for name in names[:1])
+        for name, value in self._arguments.items():
+            if value == Path(path).parent.name and value != package_of(path):
+                return f"Its path depends on an argument. Set `arguments: {{{name}: ...}}`."
+        return None
 
 
 def _place_of_failure(error: Exception) -> Place | None:
@@ -209,6 +211,6 @@ def _place_of_failure(error: Exception) -> Place | None:
 
 def _element(node: minidom.Element) -> Element:
     element = Element(node.tagName, dict(node.attributes.items()))
-    set_place(element, node.getUserData("place"))
+    set_place(element, cast(Place, node.getUserData("place")))
     element.extend(_element(child) for child in node.childNodes if child.nodeType == child.ELEMENT_NODE)
     return element
