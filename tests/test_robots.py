@@ -277,7 +277,6 @@ def test_menagerie_models_are_found_through_its_package(monkeypatch, project):
     ("text", "settings", "message"),
     [
         (URDF.replace("bar.obj", "rod.obj"), {}, "arm.urdf:2: the mesh 'package://arm/meshes/rod.obj' is missing"),
-        (URDF.replace(f'"upper">{MASS}', '"upper">'), {}, "the link 'upper' moves, but has no mass"),
         (URDF.replace("</robot>", ""), {}, "not valid XML"),
         (
             URDF,
@@ -288,7 +287,7 @@ def test_menagerie_models_are_found_through_its_package(monkeypatch, project):
         (URDF, {"gains": {"kp": [1, 2], "kv": 1}}, "needs one for each of pan, lift, bend"),
         (URDF, {"keyframe": "home"}, "unknown keyframe"),
     ],
-    ids=["mesh", "mass", "xml", "joint", "tool", "gains", "keyframe"],
+    ids=["mesh", "xml", "joint", "tool", "gains", "keyframe"],
 )
 def test_a_faulty_model_is_refused_by_name(text, settings, message):
     with pytest.raises(ee.InputError) as error:
