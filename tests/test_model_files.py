@@ -273,3 +273,10 @@ def test_a_log_is_graded_with_a_xacro_that_has_no_masses():
         ["inside.csv", "outside.csv"], robot="arm.xacro", safety="./limits.yaml", units="rad", workers=1
     )
     assert [verdict.safe for verdict in logs.verdicts] == [True, False]
+
+
+def test_a_broken_mesh_is_called_by_its_own_name():
+    write("meshes/bad.stl", "no mesh " * 30)
+    with pytest.raises(ee.InputError, match=r"meshes/bad\.stl") as error:
+        read_robot(write("arm.urdf", arm(boom=inertial() + shape('<mesh filename="meshes/bad.stl"/>'))))
+    assert not re.search("[0-9a-f]{20}", str(error.value))

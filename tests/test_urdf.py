@@ -176,6 +176,7 @@ BOX_MOMENTS = np.array([0.2**2 + 0.3**2, 0.1**2 + 0.3**2, 0.1**2 + 0.2**2]) / 12
         (inertial(-1) + shape(), 6),
         (inertial(2, (0, 0, 0)) + shape(), 2),
         (inertial(2, ("nan", 1, 1)) + shape(), 2),
+        (inertial(2, (-1, -1, -1)) + shape(), 2),
         ('<inertial><mass value="2"/></inertial>' + shape(), 2),
     ],
 )

@@ -105,7 +105,9 @@ class _MassRepair:
             if group and needs_mass and not any(each.can_move for each in possible.values()):
                 possible |= self._guessed(group, possible)
             for link, inertial in possible.items():
-                _write(tree.links[link], inertial)
+                is_bare_frame = inertial is _MASSLESS and not len(tree.links[link])
+                if not is_bare_frame:
+                    _write(tree.links[link], inertial)
 
     def _possible(self, link: str, top: str, is_carried: bool) -> _Inertial:
         """The stated inertial if it is possible, else the nearest that is. `top` heads the links that move with it."""
@@ -236,6 +238,6 @@ def _nearest_possible(tensor: np.ndarray) -> np.ndarray:
     moments += np.array([1, 1, -1]) * excess / 3
     if moments[0] < 0:
         # The nearest is then a thin rod.
-        moments = np.array([0, 1, 1]) * max(moments[1:].mean(), 0)
+        moments = np.array([0.0, 1.0, 1.0]) * max(moments[1:].mean(), 0)
     moments += max(_MARGIN * moments.max(), 10 * _NOTHING)
     return directions @ np.diag(moments) @ directions.T
