@@ -63,7 +63,7 @@ def lighten(spec: mujoco.MjSpec, name: str, compile_whole: Callable[[], mujoco.M
             mesh.name = "unused mesh"
             spec.delete(mesh)
     spec.assets = {
-        name: content for name, content in spec.assets.items() if not name.endswith((".stl", ".obj", ".png"))
+        name: content for name, content in spec.assets.items() if not name.endswith((".stl", ".obj", ".msh", ".png"))
     } | {each.file: spec.assets[each.file] for each in (*spec.meshes, *spec.hfields) if each.file}
     return spec
 

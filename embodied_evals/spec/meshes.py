@@ -1,17 +1,43 @@
-"""Mesh files gathered into assets that MuJoCo reads."""
+"""Mesh files gathered into assets that MuJoCo reads. Each conversion is cached by the content of the files."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+import hashlib
+import math
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, SubElement
+
+import numpy as np
 
 from embodied_evals.errors import InputError, Place
 from embodied_evals.spec.assets import Assets, add_asset, file_content
+from embodied_evals.spec.cache import Arrays, cached
 from embodied_evals.spec.library import existing_file
+from embodied_evals.spec.mesh_files import (
+    FORMATS,
+    MESH_SUFFIXES,
+    Color,
+    SideFiles,
+    Surface,
+    read_surfaces,
+    stl_face_count,
+)
 from embodied_evals.spec.scene import Object
+from embodied_evals.spec.triangles import Mesh, joined, to_msh, to_obj, two_sided
 
-MESH_SUFFIXES = (".stl", ".obj", ".msh")
+__all__ = ["MESH_SUFFIXES", "gather_link_meshes", "gather_mesh_object", "gather_mjcf_file"]
+
+_REVISION = 1
+"""Part of every cache key. Raise it with any change to what a file is converted to."""
+_MAX_STL_FACES = 200_000
+"""MuJoCo reads no more."""
+_MAX_COLORS = 32
+"""One mesh is drawn as at most so many shapes."""
+
+Scale = tuple[float, ...]
 
 
 def gather_mesh_object(thing: Object, place: Place, assets: Assets) -> str:
@@ -19,24 +45,163 @@ def gather_mesh_object(thing: Object, place: Place, assets: Assets) -> str:
     assert thing.mesh
     path = existing_file("model", thing.mesh, place)
     if path.suffix.lower() not in MESH_SUFFIXES:
-        raise InputError("`mesh` takes an STL or OBJ file, and `model` an MJCF or URDF file.", place)
-    return add_asset(file_content(path), path.suffix, assets)
+        raise InputError(f"`mesh` takes a file in {FORMATS}, and `model` an MJCF or URDF file.", place)
+    return gather_mjcf_file(Element("mesh"), path, assets)
 
 
 def gather_mjcf_file(element: Element, file: Path, assets: Assets) -> str:
-    """Add the file of an MJCF element, such as a mesh, a texture or a flex, to `assets`. Returns its name there."""
-    return add_asset(file_content(file), file.suffix, assets)
+    """Add the file of an MJCF element, such as a mesh, a texture or a flex, to `assets`. Returns its name there.
+
+    Only a mesh that MuJoCo cannot read is converted.
+    """
+    content, suffix = file_content(file), file.suffix.lower()
+    if element.tag not in ("mesh", "flexcomp") or _mujoco_reads(suffix, content):
+        return add_asset(content, suffix, assets)
+    element.attrib.pop("content_type", None)
+    is_flex = element.tag == "flexcomp"
+
+    def convert(surfaces: list[Surface]) -> Arrays:
+        whole = joined([surface.mesh for surface in surfaces]).welded()
+        return {"file": np.frombuffer(to_obj(whole) if is_flex else to_msh(two_sided(whole)), np.uint8)}
+
+    converted = _converted(file, ("whole", is_flex), convert)
+    return add_asset(converted["file"].tobytes(), ".obj" if is_flex else ".msh", assets)
 
 
 def gather_link_meshes(link: Element, find: Callable[[str], Path], assets: Assets, is_concave: bool) -> None:
-    """Make the shapes of a URDF link refer to `assets`. `find` gives the file of a `filename`, or raises."""
+    """Make the shapes of a URDF link refer to `assets`. `find` gives the file of a `filename`, or raises.
+
+    A visual becomes one for each of its colours, and a collision one for each convex part. Scales are applied.
+    """
     for shape in [*link.findall("visual"), *link.findall("collision")]:
-        for mesh in shape.iter("mesh"):
-            name = mesh.get("filename", "")
-            if name.lower().endswith(MESH_SUFFIXES):
-                file = find(name)
-                mesh.set("filename", add_asset(file_content(file), file.suffix, assets))
-            elif shape.tag == "visual":
-                link.remove(shape)
-            else:
-                raise InputError("the collision mesh is not STL or OBJ. Convert it.", Place(str(find(name))))
+        mesh = shape.find("geometry/mesh")
+        if mesh is None:
+            continue
+        file = find(mesh.get("filename", ""))
+        scale = _urdf_scale(mesh, link, file)
+        if file.suffix.lower() not in MESH_SUFFIXES:
+            # MuJoCo is not asked to draw it, and the physics does not need it.
+            if shape.tag == "collision" or link.find("collision") is None:
+                raise InputError(f"the mesh is not in {FORMATS}. Convert it.", Place(str(file)))
+            parts = []
+        elif shape.tag == "visual":
+            parts = _add_visuals(file, scale, assets)
+        else:
+            parts = [(name, None) for name in _add_meshes(_solid(file, scale, is_concave), assets)]
+        at = list(link).index(shape)
+        link[at : at + 1] = [_urdf_part(shape, index, name, color) for index, (name, color) in enumerate(parts)]
+        if all(color for _, color in parts):
+            # Other links may use its material by name, and MuJoCo finds a definition anywhere in the file.
+            link.extend(shape.findall("material[color]"))
+
+
+def _urdf_scale(mesh: Element, link: Element, file: Path) -> Scale:
+    written = mesh.get("scale", "").strip() or "1"
+    try:
+        scale = tuple(float(word) for word in written.split())
+    except ValueError:
+        scale = ()
+    if len(scale) not in (1, 3) or not all(map(math.isfinite, scale)):
+        cause = f"the link {link.get('name')!r} gives this mesh the scale {written!r}. Write three numbers."
+        raise InputError(cause, Place(str(file)))
+    return scale * 3 if len(scale) == 1 else scale
+
+
+def _urdf_part(shape: Element, index: int, file: str, color: Color | None) -> Element:
+    """A copy of a <visual> or a <collision>. As in RViz, a mesh's own colour wins over the URDF's material."""
+    part = copy.deepcopy(shape)
+    for mesh in part.iterfind("geometry/mesh"):
+        mesh.attrib = {"filename": file}
+    if index and part.get("name"):
+        part.attrib["name"] += f" part {index}"
+    if color:
+        part[:] = [child for child in part if child.tag != "material"]
+        SubElement(SubElement(part, "material", name=f"color {_text(color)}"), "color", rgba=_text(color))
+    return part
+
+
+def _mujoco_reads(suffix: str, content: bytes) -> bool:
+    """Files of unknown kinds are left to it too."""
+    if suffix == ".stl":
+        return 0 < (stl_face_count(content) or 0) <= _MAX_STL_FACES
+    if suffix == ".obj":
+        return re.search(rb"(^|[\r\n])[ \t]*v[ \t]", content) is not None
+    return suffix == ".msh" or suffix not in MESH_SUFFIXES
+
+
+def _add_visuals(path: Path, scale: Scale, assets: Assets) -> list[tuple[str, Color | None]]:
+    """The name of an asset for each colour of a file."""
+
+    def convert(surfaces: list[Surface]) -> Arrays:
+        groups = _by_color(surfaces)
+        colors = np.array([color or (math.nan,) * 4 for color in groups])
+        return _packed([two_sided(joined(meshes).scaled(scale)) for meshes in groups.values()]) | {"colors": colors}
+
+    drawn = _converted(path, ("visual", scale), convert)
+    colors = [None if math.isnan(color[0]) else tuple(color) for color in drawn["colors"].tolist()]
+    return list(zip(_add_meshes(drawn, assets), colors, strict=True))
+
+
+def _by_color(surfaces: list[Surface]) -> dict[Color | None, list[Mesh]]:
+    """Too many colours are rounded until there are few enough."""
+    groups: dict[Color | None, list[Mesh]] = {}
+    for levels in (1000, 16, 8, 4, 2, 1):
+        groups = {}
+        for mesh, color in surfaces:
+            rounded = color and tuple(round(value * levels) / levels for value in color)
+            groups.setdefault(rounded, []).append(mesh)
+        if len(groups) <= _MAX_COLORS:
+            break
+    return groups
+
+
+def _solid(path: Path, scale: Scale, is_concave: bool, with_mass: bool = False) -> Arrays:
+    """The convex parts of a file and, `with_mass`, its volume, centre and inertia at unit density."""
+
+    def convert(surfaces: list[Surface]) -> Arrays:
+        # SciPy is slow to import.
+        from embodied_evals.spec.convex import fewest, hull_of, pieces_of
+
+        pieces = [piece.scaled(scale) for piece in pieces_of([surface.mesh for surface in surfaces])]
+        hulls = [hull_of(piece.vertices) for piece in pieces]
+        arrays = _packed([hull.mesh for hull in fewest(hulls)])
+        if with_mass:
+            arrays |= {
+                "scale": np.array(scale[0]),
+                "volume": np.zeros(1),
+                "centre": np.zeros(3),
+                "inertia": np.zeros(6),
+            }
+        return arrays
+
+    return _converted(path, ("solid", scale, is_concave, with_mass), convert)
+
+
+def _converted(path: Path, settings: object, convert: Callable[[list[Surface]], Arrays]) -> Arrays:
+    """An entry of the cache holds while the file's materials, textures and buffers are unchanged too."""
+    content, side_files = file_content(path), SideFiles(path.parent)
+
+    def digests(names: Sequence[str]) -> list[str]:
+        files = [side_files.find(name) for name in names]
+        return [hashlib.sha256(file_content(file)).hexdigest() if file else "missing" for file in files]
+
+    def compute() -> Arrays:
+        arrays = convert(read_surfaces(path, content, side_files))
+        names = sorted(set(side_files.asked))
+        return arrays | {"side_files": np.array(names, dtype=str), "digests": np.array(digests(names), dtype=str)}
+
+    key = _REVISION, hashlib.sha256(content).hexdigest(), path.suffix.lower(), settings
+    return cached("meshes", key, compute, lambda old: digests(old["side_files"].tolist()) == old["digests"].tolist())
+
+
+def _packed(meshes: Sequence[Mesh]) -> Arrays:
+    files = [to_msh(mesh) for mesh in meshes]
+    return {"files": np.frombuffer(b"".join(files), np.uint8), "ends": np.cumsum([len(file) for file in files])}
+
+
+def _add_meshes(packed: Arrays, assets: Assets) -> list[str]:
+    return [add_asset(file.tobytes(), ".msh", assets) for file in np.split(packed["files"], packed["ends"][:-1])]
+
+
+def _text(numbers: Sequence[float] | np.ndarray) -> str:
+    return " ".join(f"{number:.9g}" for number in np.ravel(numbers))

@@ -1,0 +1,99 @@
+"""Triangle meshes in memory, and in the forms that MuJoCo reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+HAIR = 1e-4
+"""The thickness that a flat shape is given, in metres."""
+
+
+class Mesh(NamedTuple):
+    vertices: np.ndarray
+    """Shape (n, 3)."""
+    faces: np.ndarray
+    """Indices of vertices, anticlockwise from outside, shape (m, 3)."""
+
+    def scaled(self, scale: Sequence[float] | np.ndarray) -> Mesh:
+        """Along x, y and z. A mirrored mesh still faces outwards."""
+        is_mirrored = np.prod(np.sign(scale)) < 0
+        return Mesh(self.vertices * scale, self.faces[:, ::-1] if is_mirrored else self.faces)
+
+    def part(self, faces: np.ndarray) -> Mesh:
+        """Some of its faces, by mask or index, with their vertices alone."""
+        used, renumbered = np.unique(self.faces[faces], return_inverse=True)
+        return Mesh(self.vertices[used], renumbered.reshape(-1, 3))
+
+    def welded(self) -> Mesh:
+        """Vertices within a millionth of its size become one, and the faces that this collapses are dropped."""
+        if not len(self.faces):
+            return self
+        size = np.ptp(self.vertices, axis=0).max() or 1.0
+        cells = np.rint((self.vertices - self.vertices.min(0)) * (1e6 / size)).astype(np.int64)
+        _, first, merged = np.unique(cells @ (1, 2**20, 2**40), return_index=True, return_inverse=True)
+        faces = merged[self.faces]
+        is_whole = (faces != np.roll(faces, 1, axis=1)).all(1)
+        return Mesh(self.vertices[first], faces).part(is_whole)
+
+    def normals(self) -> np.ndarray:
+        """Of each face, as long as its area is large, shape (m, 3)."""
+        a, b, c = self.vertices[self.faces.T]
+        return np.cross(b - a, c - a) / 2
+
+    def volume(self) -> float:
+        """Of a closed mesh. It is negative if the faces look inwards."""
+        corners = self.vertices[self.faces[:, 0]] - self.vertices.mean(0)
+        return float((corners * self.normals()).sum() / 3)
+
+    def is_closed(self) -> bool:
+        """Whether every edge is run along as often one way as the other."""
+        starts, ends = self.faces.ravel(), np.roll(self.faces, -1, axis=1).ravel()
+        count = np.int64(len(self.vertices))
+        return np.array_equal(np.sort(starts * count + ends), np.sort(ends * count + starts))
+
+
+def joined(meshes: Sequence[Mesh]) -> Mesh:
+    starts = np.cumsum([0, *(len(mesh.vertices) for mesh in meshes)])
+    faces = [mesh.faces + start for mesh, start in zip(meshes, starts, strict=False)]
+    return Mesh(np.concatenate([mesh.vertices for mesh in meshes]), np.concatenate(faces))
+
+
+def thin_axes(points: np.ndarray) -> np.ndarray:
+    """The directions in which some points are flat, shape (0 to 3, 3)."""
+    centred = points - points.mean(0)
+    axes = np.linalg.eigh(centred.T @ centred)[1].T
+    return axes[np.ptp(centred @ axes.T, axis=0) < HAIR / 2]
+
+
+def two_sided(mesh: Mesh) -> Mesh:
+    """A flat mesh as two sheets back to back, since MuJoCo refuses one with no volume. Any other is unchanged."""
+    for axis in thin_axes(mesh.vertices):
+        is_up = mesh.normals() @ axis >= 0
+        faces = np.where(is_up[:, None], mesh.faces, mesh.faces[:, ::-1])
+        shift = axis * HAIR / 2
+        mesh = joined([Mesh(mesh.vertices + shift, faces), Mesh(mesh.vertices - shift, faces[:, ::-1])])
+    return mesh
+
+
+def to_msh(mesh: Mesh) -> bytes:
+    """MuJoCo's own format, which has no limit on faces, takes a third of an STL's room and needs no parsing."""
+    counts = np.array([len(mesh.vertices), 0, 0, len(mesh.faces)], dtype="<i4")
+    return counts.tobytes() + mesh.vertices.astype("<f4").tobytes() + mesh.faces.astype("<i4").tobytes()
+
+
+def from_msh(content: bytes) -> Mesh:
+    vertices, normals, texture, faces = np.frombuffer(content, "<i4", 4).tolist()
+    faces_at = 16 + 12 * (vertices + normals) + 8 * texture
+    if len(content) != faces_at + 12 * faces:
+        raise ValueError("its length is not what its header says")
+    corners = np.frombuffer(content, "<f4", 3 * vertices, 16).reshape(-1, 3)
+    return Mesh(corners.astype(float), np.frombuffer(content, "<i4", offset=faces_at).reshape(-1, 3).astype(np.int64))
+
+
+def to_obj(mesh: Mesh) -> bytes:
+    lines = [f"v {x:.9g} {y:.9g} {z:.9g}\n" for x, y, z in mesh.vertices.tolist()]
+    lines += [f"f {a} {b} {c}\n" for a, b, c in (mesh.faces + 1).tolist()]
+    return "".join(lines).encode()
