@@ -11,7 +11,7 @@ from embodied_evals.grading.distance import pose
 from embodied_evals.grading.extents import UP, reach_along
 from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.layout import Thing
-from embodied_evals.scene.shapes import GEOM
+from embodied_evals.scene.shapes import GEOM, is_solid
 
 _SIDES = 4
 """A point is enclosed by what is on so many of its six sides. A drawer may have no back, and a sleeve no floor."""
@@ -19,6 +19,8 @@ _CELL = 0.001
 """Points that are so close together, in metres, share one set of rays."""
 _OFF_GRID = 0.37
 """Round coordinates would lie on the edges of cells."""
+_SKEW = np.array([0.00071, 0.00043, 0.00029])
+"""Added to each ray's direction. A mesh's convex parts meet in planes along its axes, and a ray could slip between."""
 _SHALLOW = 0.02
 """A hollow that is less deep, in metres, is a dish on which things lie."""
 
@@ -63,7 +65,15 @@ class _Rays:
 
     def is_enclosed(self) -> bool:
         axes = self._data.xmat[self._thing.body].reshape(3, 3).T
-        return sum(self.hits(sign * axis) for axis in axes for sign in (1, -1)) >= _SIDES
+        sides = sum(self.hits(sign * axis) for axis in axes for sign in (1, -1))
+        return sides >= _SIDES and not self._is_in_material()
+
+    def _is_in_material(self) -> bool:
+        """A point in a wall has the wall on every side. Only from inside is a convex shape hit both ways."""
+        model = self._model
+        is_convex = is_solid(model) & ~np.isin(model.geom_type, (int(GEOM.mjGEOM_SDF), int(GEOM.mjGEOM_HFIELD)))
+        convex = [geom for geom in self._thing.geoms if is_convex[geom]]
+        return any(self.hits(UP[:, 0], [geom]) and self.hits(-UP[:, 0], [geom]) for geom in convex)
 
     def is_in_open_hollow(self) -> bool:
         """A lid that can be opened leaves it open."""
@@ -74,7 +84,8 @@ class _Rays:
     def hits(self, direction: np.ndarray, geoms: Sequence[int] | None = None) -> bool:
         """Any of the thing's shapes, or any of some of them."""
         geoms = self._thing.geoms if geoms is None else geoms
-        return any(self._distance(geom, np.ascontiguousarray(direction)) >= 0 for geom in geoms)
+        skewed = direction + _SKEW
+        return any(self._distance(geom, skewed) >= 0 for geom in geoms)
 
     def _distance(self, geom: int, direction: np.ndarray) -> float:
         """It is negative if the ray misses."""

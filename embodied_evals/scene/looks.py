@@ -10,10 +10,9 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from embodied_evals.scene.shapes import GEOM
+from embodied_evals.scene.shapes import COLLISION_GROUP, GEOM
 from embodied_evals.scene.world import Stage, World
 
-_COLLISION_GROUP = 3
 _MOST_FACES = 6000
 _LARGE_ZONE = 0.3
 
@@ -40,8 +39,8 @@ class Looks:
         self.stage, self.model = stage, copy.copy(stage.shown)
         model, things = self.model, stage.layout.things
         self.data = mujoco.MjData(model)
-        is_shown = np.isin(range(model.nbody), model.geom_bodyid[model.geom_group < _COLLISION_GROUP])
-        model.geom_group[(model.geom_group == _COLLISION_GROUP) & ~is_shown[model.geom_bodyid]] = 0
+        is_shown = np.isin(range(model.nbody), model.geom_bodyid[model.geom_group < COLLISION_GROUP])
+        model.geom_group[(model.geom_group == COLLISION_GROUP) & ~is_shown[model.geom_bodyid]] = 0
         self.is_zone = np.isin(model.geom_bodyid, [things[name].body for name in stage.scene.zones])
         model.geom_group[self.is_zone & zones] = 0
         self._fades_zones = zones
@@ -63,7 +62,7 @@ class Looks:
 
     def shapes(self) -> Iterator[Shape]:
         model = self.model
-        for geom in map(model.geom, np.flatnonzero(model.geom_group < _COLLISION_GROUP)):
+        for geom in map(model.geom, np.flatnonzero(model.geom_group < COLLISION_GROUP)):
             kind = GEOM(geom.type[0]).name.removeprefix("mjGEOM_").lower()
             mesh = _surface(self.stage, kind == "hfield", int(geom.dataid[0])) if kind in _SURFACES else None
             numbers = (values.round(6).tolist() for values in (geom.size, geom.pos, geom.quat, _color(model, geom.id)))

@@ -15,6 +15,9 @@ GEOM = mujoco.mjtGeom
 # Stiffer than MuJoCo's default, under which a gripper sinks millimetres into a light object.
 SURFACE = {"solref": (0.005, 1.0), "solimp": (0.95, 0.99, 0.001, 0.5, 2.0), "contype": 1, "conaffinity": 1, "condim": 3}
 WATER = 1000.0
+VISUAL_GROUP = 2
+COLLISION_GROUP = 3
+"""Its shapes are drawn only on a body that has no others."""
 UNSEEN_GROUP = 4
 
 
@@ -32,10 +35,10 @@ def color(thing: Zone) -> tuple[float, ...]:
     return (*(thing.color or COLORS["gray" if is_object else "yellow"]), 1.0 if is_object else 0.25)[:4]
 
 
-def add_shapes(body: mujoco.MjsBody, thing: Zone, mesh: str = "") -> None:
+def add_shapes(body: mujoco.MjsBody, thing: Zone, mesh: str = "", group: int = 0) -> None:
     """The geoms of a primitive or a mesh, at the density of water. Cameras see a zone only if it has a colour."""
     if isinstance(thing, Object):
-        material = {"density": WATER, "mass": math.nan, "group": 0, "margin": 0, "priority": 0, **SURFACE}
+        material = {"density": WATER, "mass": math.nan, "group": group, "margin": 0, "priority": 0, **SURFACE}
     else:
         material = intangible(0 if thing.color else UNSEEN_GROUP)
     for shape in [{"type": GEOM.mjGEOM_MESH, "meshname": mesh}] if mesh else _primitives(thing):

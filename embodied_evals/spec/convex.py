@@ -77,7 +77,7 @@ def fewest(hulls: Sequence[Hull]) -> list[Hull]:
     return _outermost(_merged(_outermost(hulls), MAX_PARTS))
 
 
-def _labels(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The connected component of each of `count` nodes, given the two ends of each link."""
     links = coo_array((np.ones(len(first), dtype=bool), (first, second)), shape=(count, count))
     return connected_components(links, directed=False)[1]
@@ -94,7 +94,7 @@ def _closed_shells(mesh: Mesh) -> tuple[list[Mesh], np.ndarray]:
     _, edges, uses = np.unique(ends @ (1, len(mesh.vertices)), return_inverse=True, return_counts=True)
     shared = np.flatnonzero(uses[edges] == 2)
     pairs = shared[np.argsort(edges[shared], kind="stable")].reshape(-1, 2) // 3
-    labels = _labels(len(mesh.faces), pairs[:, 0], pairs[:, 1])
+    labels = components(len(mesh.faces), pairs[:, 0], pairs[:, 1])
     own_edges, own_uses = np.unique(np.repeat(labels, 3).astype(np.int64) * len(uses) + edges, return_counts=True)
     is_left = np.isin(labels, own_edges[own_uses % 2 == 1] // len(uses))
     shells = [] if is_left.all() else _split(mesh.part(~is_left), labels[~is_left])
@@ -110,7 +110,7 @@ def _label_across_cracks(mesh: Mesh) -> np.ndarray:
         _, leaders, cell = np.unique(cells, return_index=True, return_inverse=True)
         first.append(np.arange(len(places)))
         second.append(leaders[cell])
-    return _labels(len(places), np.concatenate(first), np.concatenate(second))[mesh.faces[:, 0]]
+    return components(len(places), np.concatenate(first), np.concatenate(second))[mesh.faces[:, 0]]
 
 
 def _lumped(pieces: list[Mesh]) -> list[Mesh]:

@@ -8,6 +8,8 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
@@ -27,8 +29,9 @@ from embodied_evals.spec.mesh_files import (
 )
 from embodied_evals.spec.scene import Object
 from embodied_evals.spec.triangles import Mesh, joined, to_msh, to_obj, two_sided
+from embodied_evals.spec.volume import volume_of
 
-__all__ = ["MESH_SUFFIXES", "gather_link_meshes", "gather_mesh_object", "gather_mjcf_file"]
+__all__ = ["HOLLOWED", "MESH_SUFFIXES", "gather_link_meshes", "gather_mesh_object", "gather_mjcf_file"]
 
 _REVISION = 1
 """Part of every cache key. Raise it with any change to what a file is converted to."""
@@ -37,16 +40,35 @@ _MAX_STL_FACES = 200_000
 _MAX_COLORS = 32
 """One mesh is drawn as at most so many shapes."""
 
+HOLLOWED = "hollowed"
+"""The attribute that marks a URDF link which collides as the vessel that it shows, and not as the hull around it."""
+
 Scale = tuple[float, ...]
 
 
+class _Drawn(NamedTuple):
+    path: Path
+    scale: Scale
+
+
 def gather_mesh_object(thing: Object, place: Place, assets: Assets) -> str:
-    """Add an object's `mesh` to `assets`. Returns its name there."""
+    """Add an object's `mesh` to `assets`. Returns the name there of a small XML file that lists its parts.
+
+    They have the object's `scale` applied. The `volume`, `centre` and 3 x 3 `inertia` are those at unit density.
+    """
     assert thing.mesh
     path = existing_file("model", thing.mesh, place)
     if path.suffix.lower() not in MESH_SUFFIXES:
         raise InputError(f"`mesh` takes a file in {FORMATS}, and `model` an MJCF or URDF file.", place)
-    return gather_mjcf_file(Element("mesh"), path, assets)
+    scale = (thing.scale,) * 3
+    solid = _solid(path, scale, is_concave=not thing.convex, with_volume=True)
+    root = Element("mesh_object", {key: _text(solid[key]) for key in ("volume", "centre", "inertia")})
+    root.set("scale", repr(thing.scale))
+    for name in _add_meshes(solid, assets):
+        SubElement(root, "collision", file=name)
+    for name, color in _add_visuals(path, scale, assets):
+        SubElement(root, "visual", {"file": name, "rgba": _text(color)} if color else {"file": name})
+    return add_asset(ElementTree.tostring(root), ".xml", assets)
 
 
 def gather_mjcf_file(element: Element, file: Path, assets: Assets) -> str:
@@ -73,6 +95,7 @@ def gather_link_meshes(link: Element, find: Callable[[str], Path], assets: Asset
 
     A visual becomes one for each of its colours, and a collision one for each convex part. Scales are applied.
     """
+    drawn: dict[tuple[object, ...], _Drawn] = {}
     for shape in [*link.findall("visual"), *link.findall("collision")]:
         mesh = shape.find("geometry/mesh")
         if mesh is None:
@@ -86,8 +109,12 @@ def gather_link_meshes(link: Element, find: Callable[[str], Path], assets: Asset
             parts = []
         elif shape.tag == "visual":
             parts = _add_visuals(file, scale, assets)
+            drawn.setdefault(_urdf_origin(shape), _Drawn(file, scale))
         else:
-            parts = [(name, None) for name in _add_meshes(_solid(file, scale, is_concave), assets)]
+            solid = _solid(file, scale, is_concave, drawn=drawn.get(_urdf_origin(shape)) if is_concave else None)
+            parts = [(name, None) for name in _add_meshes(solid, assets)]
+            if solid["is_hollowed"]:
+                link.set(HOLLOWED, "true")
         at = list(link).index(shape)
         link[at : at + 1] = [_urdf_part(shape, index, name, color) for index, (name, color) in enumerate(parts)]
         if all(color for _, color in parts):
@@ -105,6 +132,17 @@ def _urdf_scale(mesh: Element, link: Element, file: Path) -> Scale:
         cause = f"the link {link.get('name')!r} gives this mesh the scale {written!r}. Write three numbers."
         raise InputError(cause, Place(str(file)))
     return scale * 3 if len(scale) == 1 else scale
+
+
+def _urdf_origin(shape: Element) -> tuple[object, ...]:
+    """It is equal for shapes at one pose. Bad numbers are left for MuJoCo to report."""
+    origin = shape.find("origin")
+    written = {} if origin is None else origin.attrib
+    words = f"{written.get('xyz', '0 0 0')} {written.get('rpy', '0 0 0')}".split()
+    try:
+        return tuple(map(float, words))
+    except ValueError:
+        return tuple(words)
 
 
 def _urdf_part(shape: Element, index: int, file: str, color: Color | None) -> Element:
@@ -155,26 +193,32 @@ def _by_color(surfaces: list[Surface]) -> dict[Color | None, list[Mesh]]:
     return groups
 
 
-def _solid(path: Path, scale: Scale, is_concave: bool, with_mass: bool = False) -> Arrays:
-    """The convex parts of a file and, `with_mass`, its volume, centre and inertia at unit density."""
+def _solid(
+    path: Path, scale: Scale, is_concave: bool, with_volume: bool = False, drawn: _Drawn | None = None
+) -> Arrays:
+    """The convex parts of a file. `drawn` is the mesh that is seen in its place."""
 
     def convert(surfaces: list[Surface]) -> Arrays:
         # SciPy is slow to import.
-        from embodied_evals.spec.convex import fewest, hull_of, pieces_of
+        from embodied_evals.spec.convex import pieces_of
+        from embodied_evals.spec.solids import solid_of, with_hollows
 
-        pieces = [piece.scaled(scale) for piece in pieces_of([surface.mesh for surface in surfaces])]
-        hulls = [hull_of(piece.vertices) for piece in pieces]
-        arrays = _packed([hull.mesh for hull in fewest(hulls)])
-        if with_mass:
-            arrays |= {
-                "scale": np.array(scale[0]),
-                "volume": np.zeros(1),
-                "centre": np.zeros(3),
-                "inertia": np.zeros(6),
-            }
+        def pieces(surfaces: list[Surface], scale: Scale) -> list[Mesh]:
+            return [piece.scaled(scale) for piece in pieces_of([surface.mesh for surface in surfaces])]
+
+        own, is_hollowed = pieces(surfaces, scale), False
+        if drawn:
+            seen = read_surfaces(drawn.path, file_content(drawn.path), SideFiles(drawn.path.parent))
+            own, is_hollowed = with_hollows(own, pieces(seen, drawn.scale))
+        solid = solid_of(own, is_concave, path)
+        arrays = _packed(solid.parts) | {"is_hollowed": np.array(is_hollowed)}
+        if with_volume:
+            arrays |= {key: np.asarray(value) for key, value in volume_of(solid.shells)._asdict().items()}
         return arrays
 
-    return _converted(path, ("solid", scale, is_concave, with_mass), convert)
+    # The names of the visual's assets stand for its content.
+    looks = drawn and _add_visuals(drawn.path, drawn.scale, {})
+    return _converted(path, ("solid", scale, is_concave, with_volume, looks), convert)
 
 
 def _converted(path: Path, settings: object, convert: Callable[[list[Surface]], Arrays]) -> Arrays:
