@@ -14,12 +14,14 @@ FINGER = """<body name="{0}_crank" pos="0 {1}0.03 0"><joint name="{0}" axis="{1}
     <geom class="bar" pos="0 0 -0.05"/>
     <body name="{0}_finger" pos="0 0 -0.1"><joint name="{0}_knuckle" axis="{1}1 0 0"/>
       <geom type="box" size="0.01 0.005 0.015" pos="0 0 -0.015" mass="0.02" solref="0.005 1"/></body></body>
-  <body name="{0}_rocker" pos="0 {1}0.06 0"><joint name="{0}_idler" axis="{1}1 0 0"/><geom class="bar" pos="0 0 -0.05"/></body>"""
+  <body name="{0}_rocker" pos="0 {1}0.06 0"><joint name="{0}_idler" axis="{1}1 0 0"/>
+    <geom class="bar" pos="0 0 -0.05"/></body>"""
 TIE = '<connect body1="{0}_rocker" body2="{0}_finger" anchor="0 0 -0.1" solref="0.004 1" solimp="0.99 0.999 0.001"/>'
 HAND = f"""<mujoco><compiler angle="radian"/><option integrator="implicitfast"/>
   <default><joint armature="0.002" damping="0.01"/>
     <default class="bar"><geom size="0.004" mass="0.02"/></default></default>
-  <worldbody><body name="palm"><geom size="0.01" mass="0.1"/>{FINGER.format("a", "")}{FINGER.format("b", "-")}</body></worldbody>
+  <worldbody><body name="palm"><geom size="0.01" mass="0.1"/>
+    {FINGER.format("a", "")}{FINGER.format("b", "-")}</body></worldbody>
   <equality>{TIE.format("a")}{TIE.format("b")}<joint joint1="a" joint2="b" solref="0.004 1"/></equality>
   <tendon><fixed name="both"><joint joint="a" coef="0.5"/><joint joint="b" coef="0.5"/></fixed></tendon>
   <actuator><general tendon="both" gainprm="0.1" biastype="affine" biasprm="-6 -20 -0.5" ctrlrange="0 160"/></actuator>
@@ -95,7 +97,8 @@ def test_a_suction_cup_lifts_what_it_is_strong_enough_for(is_in_file, mass, comm
 
 
 def two_arms():
-    jaws = """<body name="{0}one"><joint name="{0}jaw" type="slide" axis="0 1 0" armature="1"/><geom size=".01" pos="0 .01 0"/></body>
+    jaws = """<body name="{0}one"><joint name="{0}jaw" type="slide" axis="0 1 0" armature="1"/>
+          <geom size=".01" pos="0 .01 0"/></body>
         <body name="{0}two"><geom size=".01" pos="0 -.02 0"/></body>"""
     sides = {"port": 0.2, "starboard": -0.2}
     bodies = "".join(LIFT.format(f"{side}/", y, jaws.format(f"{side}/")) for side, y in sides.items())
@@ -143,6 +146,6 @@ def test_the_stock_xarm_presses_with_the_force_that_it_is_given(force):
     stage = Stage(ee.load_task(task_file(robot=robot)))
     x, y, z = stage.nominal.start_position(stage.layout.robots[0].tool).tolist()
     bar = {"box": [0.02, 0.045, 0.02], "pos": [x, y, z + 0.02], "fixed": True}
-    rules = {"force": f"implies(signal('time') > 1.5, abs(force(left_finger, bar) / {force} - 1) < 0.25)"}
+    rules = {"force": f"implies(signal('time') > 1.5, abs(force(left_finger, bar) / {force} - 1) < 0.15)"}
     verdict = trial(task_file({"bar": bar}, robot=robot, safety=rules, time_limit=2), lambda obs: [0] * 7)[0]
     assert verdict.safe, verdict.reason

@@ -106,7 +106,7 @@ def test_wheels_with_no_stated_effort_turn_the_base_as_told(engine):
 
 def test_a_free_base_is_lifted_onto_the_floor_unless_it_was_put_far_into_it():
     for pos, lifted in ((0, 35.0), (0.03, 5.0)):
-        assert f"lifted by {lifted} mm" in run(rover(pos=[0, 0, pos])).manifest["notes"][0]
+        assert f"lifted by {lifted} mm" in run(rover(pos=[0, 0, pos])).manifest["notes"][-1]
     assert "overlap" in trial(rover(pos=[0, 0, 0.001]))[0].invalid
 
 
@@ -131,3 +131,13 @@ def test_a_robot_is_placed_with_its_keyframe_and_its_frames():
         ee.load_task(task_file(robot={"model": str(write("a.xml", text)), "pos": [0, 0, 2]}, goal="x(arm) > 9"))
     )
     assert World(stage, {}).start_frame(1)[3] == pytest.approx([1, 1, 2])
+
+
+def test_an_arm_too_weak_for_its_zero_pose_starts_where_it_can_hold_still(engine):
+    boom = link("boom", origin='<origin xyz="0.3 0 0"/>').replace("<inertial>", '<inertial><origin xyz="1 0 0"/>')
+    hinge = joint("shoulder", "base", "boom").replace("0 0 1", "0 1 0").replace('"50"', '"5"')
+    model = write("boom.urdf", f'<robot name="boom">{link("base")}{boom}{hinge}</robot>')
+    experiment = run(task_file(robot=str(model), goal="joint(shoulder) > 9"), engine=engine)
+    angles = experiment.episode(0).dense.qpos[0]
+    assert np.ptp(angles) < 1e-3 and 3.5 < 9.81 * np.cos(angles[0]) < 4.5
+    assert "cannot hold the model's own start" in experiment.manifest["notes"][0]

@@ -10,16 +10,20 @@ import numpy as np
 
 from embodied_evals.scene.actuators import UNLIMITED, Actuator, Kind, Range, scaled
 from embodied_evals.scene.drive import Drive
-from embodied_evals.scene.joints import ancestry
+from embodied_evals.scene.joints import ancestry, joints_of
 from embodied_evals.scene.outlines import outline
+from embodied_evals.scene.repairs import Repair
 from embodied_evals.scene.servos import FULL_ERROR, limit_force, tune
+from embodied_evals.scene.ties import reached_from, tied_bodies
 
 _TIP = 0.2
 """The share of a finger's length that counts as its tip."""
-_SECONDS = 0.5
-"""For each of: closing half way, creeping on until the force is steady, and measuring it."""
-_CREEP = 0.01
-"""The share of the stroke that the fingers creep in that time."""
+_STEPS = 300
+"""Physics steps for each of: closing half way, coming to rest, and measuring."""
+_YIELD = 0.01
+"""The share of their stroke by which the fingers give way while their force is measured."""
+_MOST_FRICTION = 0.1
+"""The share of its motors' torque that friction in the gripper's joints may take."""
 _WIDEST = 0.1
 """About how far a gripper opens, in metres."""
 _MOST_ERROR = 0.3
@@ -65,6 +69,26 @@ def limit_grip(
     return {joint: scaled((-1.0, 1.0), limit) if limit else UNLIMITED for joint, limit in limits.items()}
 
 
+def ease_friction(
+    spec: mujoco.MjSpec, model: mujoco.MjModel, limits: Mapping[int, Range], fingers: Sequence[Sequence[int]]
+) -> list[Repair]:
+    """A model's friction was set for its own motor, and could keep a weaker one from closing the gripper at all."""
+    tops = [*model.jnt_bodyid[list(limits)].tolist(), *(bodies[0] for bodies in fingers)]
+    palm = _palm(model, model.jnt_bodyid[list(limits)])
+    hand = {body for top in tops for body in ancestry(model, top)}.difference(palm)
+    hand = reached_from(hand, [set(bodies).difference(palm, [0]) for bodies in tied_bodies(model)])
+    joints = [joint for body in hand for joint in joints_of(model, body)]
+    friction = model.dof_frictionloss[model.jnt_dofadr[joints]].sum()
+    most = _MOST_FRICTION * sum(high for _, high in limits.values() if high < np.inf)
+    if friction <= most:
+        return []
+    for joint in joints:
+        spec.joint(model.joint(joint).name).frictionloss *= most / friction
+    return [
+        Repair(f"To suit `max_force`, the friction in the gripper's joints is {most / friction:.2g} of the model's.")
+    ]
+
+
 def _forces_against(
     force: float,
     model: mujoco.MjModel,
@@ -74,9 +98,9 @@ def _forces_against(
     stroke: Mapping[int, float],
     fingers: Sequence[Sequence[int]],
 ) -> np.ndarray:
-    """What each servo gives while it closes the half-open fingers slowly against `force` on each tip.
+    """What each servo gives to hold the fingers half open against `force` on each tip.
 
-    Measuring it takes in any linkage, and the springs and friction that a motor has to overcome.
+    Measuring it takes in any linkage, and the springs that a motor has to overcome.
     """
     model, joints = _test_bench(model, servos, stroke, force), list(stroke)
     data = mujoco.MjData(model)
@@ -84,8 +108,7 @@ def _forces_against(
     mujoco.mj_kinematics(model, data)
     tips = [_tip(model, data, bodies, fingers) for bodies in fingers]
     opened, travel = start[model.jnt_qposadr[joints]], np.array(list(stroke.values()))
-    steps = round(_SECONDS / model.opt.timestep)
-    shares = np.interp(np.arange(3 * steps) / steps, [0, 1, 3], [0, 0.5, 0.5 + 2 * _CREEP])
+    shares = np.interp(np.arange(3 * _STEPS), [0, _STEPS], [0, 0.5])
     controls = drive.controls((opened + shares[:, None] * travel)[None], np.zeros((1, len(joints))))[0]
     given = np.zeros((len(shares), len(servos)))
     for step, data.ctrl in enumerate(controls):
@@ -93,11 +116,12 @@ def _forces_against(
         outwards = (points[0] - points[1]) / max(float(np.linalg.norm(points[0] - points[1])), 1e-9)
         data.qfrc_applied = 0
         for (body, _), point, sign in zip(tips, points, (1, -1), strict=True):
-            push = sign * force * min(1.0, step / steps) * outwards
+            push = sign * force * min(1.0, step / _STEPS) * outwards
             mujoco.mj_applyFT(model, data, push, np.zeros(3), point, body, data.qfrc_applied)
         mujoco.mj_step(model, data)
+        data.qvel *= 0.9
         given[step] = data.actuator_force[[model.actuator_outadr[servo.index] for servo in servos]]
-    return np.abs(given[-steps:].mean(0))
+    return np.abs(given[-_STEPS:].mean(0))
 
 
 def _test_bench(
@@ -106,6 +130,9 @@ def _test_bench(
     """A copy in which nothing but the gripper moves, and its servos hardly yield to `force`."""
     model, flags = copy.copy(model), mujoco.mjtDisableBit
     model.opt.disableflags |= flags.mjDSBL_CONTACT | flags.mjDSBL_GRAVITY | flags.mjDSBL_CLAMPCTRL
+    model.dof_frictionloss[:] = 0
+    # A soft linkage would splay under a load on its tips. What a gripper holds keeps its pads flat.
+    model.eq_solimp[:, :2], model.eq_solref[:] = 0.9999, (2 * model.opt.timestep, 1)
     is_other = ~np.isin(np.arange(model.nactuator), [servo.index for servo in servos])
     model.actuator_gainprm[is_other] = model.actuator_biasprm[is_other] = 0
     model.actuator_forcelimited[:] = model.jnt_actfrclimited[:] = False
@@ -114,7 +141,7 @@ def _test_bench(
     for servo in servos:
         moments = {joint: abs(servo.gear * coefficient) for joint, coefficient in servo.coefficients.items()}
         length = sum(moment * abs(stroke[joint]) for joint, moment in moments.items())
-        kp = max(force * _WIDEST / length / (_CREEP * length), servo.kp)
+        kp = max(force * _WIDEST / length / (_YIELD * length), servo.kp)
         model.actuator_gainprm[servo.index, 0] *= kp / servo.kp
         model.actuator_biasprm[servo.index, :3] = servo.offset * kp / servo.kp, -kp, -2 * kp / frequency
         for joint, moment in moments.items():

@@ -12,7 +12,7 @@ from embodied_evals.errors import InputError
 from embodied_evals.scene import overlaps, starts
 from embodied_evals.scene.actuators import Kind, Range, read_actuators
 from embodied_evals.scene.arms import add_scanners, add_suction, add_tool, arm_settings, divide
-from embodied_evals.scene.grip_force import limit_grip
+from embodied_evals.scene.grip_force import ease_friction, limit_grip
 from embodied_evals.scene.joints import (  # noqa
     BALL,
     FREE,
@@ -29,6 +29,7 @@ from embodied_evals.scene.options import is_explicit
 from embodied_evals.scene.robot_files import known, read_robot
 from embodied_evals.scene.rotations import orientation
 from embodied_evals.scene.servos import Servos, ServoSettings
+from embodied_evals.scene.strength import within_strength
 from embodied_evals.scene.ties import reached_from
 from embodied_evals.spec.robot import NO_LIMIT
 from embodied_evals.spec.task import Task
@@ -175,6 +176,11 @@ class RobotBuilder:
         """Whether even a start that needs repair is left as it is."""
         return self._mode == "actuator" or bool(self._task.scene.gymnasium)
 
+    def _holds_itself_up(self) -> bool:
+        """Whether it is a URDF's arm, on a fixed base, whose servos are to hold its start."""
+        is_fixed = not any(is_floating(self._model, self._model.body(root).id) for root in self.roots)
+        return is_fixed and self.links[0] in self._files.urdf_links and self._mode not in ("actuator", "joint_torque")
+
     def _set_start(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the pose that the files give, and that with `home` and open grippers."""
         model, driven = self._model, self._ids(self._joints + self._grippers)
@@ -189,6 +195,10 @@ class RobotBuilder:
             in_range = starts.into_range(model, written, but=followers)[0]
             own = starts.with_joints(model, in_range, {}, driven, mends=True)
         qpos = starts.with_joints(model, own, given, driven, mends=False)
+        if self.settings.home is None and not self.start.positions and self._holds_itself_up():
+            limits = {joint: self._servos.torque_limits[joint] for joint in self._ids(self._joints)}
+            qpos, repairs = within_strength(model, qpos, limits, driven)
+            self.repairs += repairs
         for joint in hinges_and_slides(model):
             self.start.positions[model.joint(joint).name] = qpos[model.jnt_qposadr[joint], None]
         if given or not np.array_equal(qpos, written):
@@ -261,3 +271,4 @@ class RobotBuilder:
                     cause = "`max_force` needs a position servo, and under `actuator` this gripper has none."
                     raise InputError(cause, arm.source.place("gripper", "max_force"))
                 self.torque_limits |= self._by_name(limits)
+                self.repairs += ease_friction(self.spec, model, limits, fingers)

@@ -20,6 +20,8 @@ FULL_ERROR = {HINGE: 0.03, SLIDE: 0.012}
 _DAMPING_TIME = 0.04
 _FREQUENCY = 60.0
 """Where no torque limit sets a servo's stiffness, it swings its load at this many rad/s."""
+_SAG, _GRAVITY = 0.01, 9.81
+"""It also gives way to its load's weight by no more than this, in radians."""
 _YES, _NO = mujoco.mjtLimited.mjLIMITED_TRUE, mujoco.mjtLimited.mjLIMITED_FALSE
 
 
@@ -212,7 +214,9 @@ class Servos:
         for joint in transmission.coefficients:
             strongest = max(map(abs, self.torque_limits[joint]))
             by_limit = strongest / FULL_ERROR[self._model.jnt_type[joint]]
-            stiffnesses.append(by_limit if 0 < by_limit < math.inf else _load(self._model, joint) * _FREQUENCY**2)
+            coupled = reached_from([joint], [set(pair) for pair in mimics(self._model)])
+            by_load = sum(_stiffness_for_load(self._model, each) for each in coupled)
+            stiffnesses.append(by_limit if 0 < by_limit < math.inf else by_load)
         kp = min(stiffnesses) / sum(each**2 for each in transmission.coefficients.values())
         return kp, kp * _DAMPING_TIME
 
@@ -260,18 +264,20 @@ def _silence(actuator: mujoco.MjsActuator) -> None:
     actuator.actrange = 0, 0
 
 
-def _load(model: mujoco.MjModel, joint: int) -> float:
-    """The inertia that a joint may have to move. On a free base, a wheel or a leg moves the whole robot."""
+def _stiffness_for_load(model: mujoco.MjModel, joint: int) -> float:
+    """Enough to move and to hold all that a joint may bear. On a free base, a wheel or a leg moves the whole robot."""
     body = model.jnt_bodyid[joint]
     root, carried = model.body_rootid[body], _carried(model, body)
     is_hinge = model.jnt_type[joint] == HINGE
-    loads = [model.dof_M0[model.jnt_dofadr[joint]]]
+    inertias, for_weight = [model.dof_M0[model.jnt_dofadr[joint]]], 0.0
     if is_hinge:
-        loads.append(_stretched_inertia(model, carried))
+        masses, levers = model.body_mass[carried], _levers(model, carried)
+        inertias.append(masses @ levers**2)
+        for_weight = _GRAVITY * (masses @ levers) / _SAG
     if is_floating(model, root):
         lever = _reach(model, carried) if is_hinge else 1.0
-        loads.append(model.body_subtreemass[root] * lever**2)
-    return float(max(loads))
+        inertias.append(model.body_subtreemass[root] * lever**2)
+    return float(max(max(inertias) * _FREQUENCY**2, for_weight))
 
 
 def _carried(model: mujoco.MjModel, body: int) -> list[int]:
@@ -281,12 +287,12 @@ def _carried(model: mujoco.MjModel, body: int) -> list[int]:
     return bodies
 
 
-def _stretched_inertia(model: mujoco.MjModel, carried: list[int]) -> float:
-    """The inertia of what a hinge carries, once that is stretched out. In the reference pose it may be far less."""
+def _levers(model: mujoco.MjModel, carried: list[int]) -> np.ndarray:
+    """How far the centre of mass of each body is from the first's joint, once they are all stretched out."""
     distances = {carried[0]: 0.0}
     for each in carried[1:]:
         distances[each] = distances[model.body_parentid[each]] + math.hypot(*model.body_pos[each])
-    return sum(model.body_mass[each] * distance**2 for each, distance in distances.items())
+    return np.array(list(distances.values())) + np.linalg.norm(model.body_ipos[carried], axis=1)
 
 
 def _reach(model: mujoco.MjModel, carried: list[int]) -> float:

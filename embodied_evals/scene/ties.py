@@ -19,10 +19,12 @@ def reached_from(start: Iterable[int], links: list[set[int]]) -> set[int]:
 
 def ties(model: mujoco.MjModel) -> list[set[int]]:
     """For each tie, the roots of the trees that it links. What cannot move passes nothing on, and is left out."""
-    return [{int(model.body_rootid[body]) for body in bodies if model.body_weldid[body]} for bodies in _tied(model)]
+    return [
+        {int(model.body_rootid[body]) for body in bodies if model.body_weldid[body]} for bodies in tied_bodies(model)
+    ]
 
 
-def _tied(model: mujoco.MjModel) -> Iterator[list[int]]:
+def tied_bodies(model: mujoco.MjModel) -> Iterator[list[int]]:
     for index in range(model.neq):
         if model.eq_type[index] in _EQUALITIES and model.eq_active0[index]:
             ends = [model.eq_obj1id[index], model.eq_obj2id[index]]
