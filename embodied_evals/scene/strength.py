@@ -28,8 +28,8 @@ def within_strength(
         if low <= _holding_torque(model, data, qpos, joint) <= high:
             continue
         at, touching = model.jnt_qposadr[joint], overlaps(model, data, qpos, is_soft=False).keys()
-        bounds = model.jnt_range[joint] if model.jnt_limited[joint] else (-np.pi, np.pi)
-        for position in sorted(np.linspace(*bounds, _TRIES)[1:-1], key=lambda each: abs(each - qpos[at])):
+        first, last = model.jnt_range[joint] if model.jnt_limited[joint] else (-np.pi, np.pi)
+        for position in sorted(np.linspace(first, last, _TRIES)[1:-1], key=lambda each: abs(each - qpos[at])):
             pose = with_joints(model, qpos, {joint: position}, driven, mends=False)
             is_held = _EASY * low <= _holding_torque(model, data, pose, joint) <= _EASY * high
             if is_held and overlaps(model, data, pose, is_soft=False).keys() <= touching:
