@@ -104,6 +104,19 @@ def scene_keys(scene: Scene) -> list[str]:
     return keys
 
 
+def why_not_varied(scene: Scene, key: str) -> str | None:
+    """For a key that other things have, and this one lacks: why, and what to do."""
+    name, _, part = key.partition(".")
+    thing = scene.things.get(name)
+    of_primitives = {"color", "size", "scale"}.union(*_DIMENSIONS.values())
+    if thing is None or thing.is_primitive or part not in of_primitives or scene.gymnasium:
+        return None
+    return (
+        f"{key} cannot vary: only a box, sphere, cylinder, capsule or container changes its size and colour "
+        f"from case to case, and {name} is a {thing.shape}. Write a task for each variant."
+    )
+
+
 def apply_values(scene: Scene, values: Values) -> Scene:
     """The scene with its varied values set. Raises ValueError for a value that cannot be."""
     groups: dict[str, Mapping[str, Model]] = {"objects": scene.objects, "zones": scene.zones, "cameras": scene.cameras}

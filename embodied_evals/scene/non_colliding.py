@@ -1,0 +1,57 @@
+"""Shapes of different things that a model lets pass through each other, so that the engine has no contact for them."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from embodied_evals.scene.collision_filter import can_approach, can_collide
+
+if TYPE_CHECKING:
+    from embodied_evals.scene.world import Stage
+
+BodyPairs = dict[tuple[int, int], list[tuple[int, int]]]
+"""For two bodies, the lower first, pairs of their geoms."""
+
+_found: weakref.WeakKeyDictionary[Stage, BodyPairs] = weakref.WeakKeyDictionary()
+
+
+def non_colliding(stage: Stage) -> BodyPairs:
+    """Those that rules must look out for. It is empty where everything collides.
+
+    What a file filters within one robot or one object is its design. So are the pairs under `ignore_collisions`, and a
+    repair answers for those that it keeps apart. The model of a Gymnasium environment lacks the real masks.
+    """
+    if stage not in _found:
+        _found[stage] = {} if stage.scene.gymnasium else _find(stage)
+    return _found[stage]
+
+
+def _find(stage: Stage) -> BodyPairs:
+    model, body = stage.raw, stage.geom_body
+    geoms = np.array([geom for own in stage.solids for geom in own], dtype=int)
+    owners = _owners(stage)[model.geom_bodyid[geoms]]
+    passes = (owners[:, None] < owners) & can_approach(model, geoms, geoms) & ~can_collide(model, geoms, geoms)
+    excused = _excused(stage)
+    found: BodyPairs = {}
+    for g, h in np.sort(geoms[np.argwhere(passes)], axis=1).tolist():
+        if frozenset(stage.layout.body_names[body[geom]] for geom in (g, h)) not in excused:
+            found.setdefault((body[g], body[h]), []).append((g, h))
+    return found
+
+
+def _owners(stage: Stage) -> np.ndarray:
+    """For each body, a number that it shares with the rest of its robot or object, shape (bodies,)."""
+    owners = stage.raw.body_rootid.copy()
+    for robot in stage.layout.robots:
+        owners[np.isin(stage.layout.body_names, list(robot.thing.bodies))] = robot.thing.body
+    return owners
+
+
+def _excused(stage: Stage) -> set[frozenset[str]]:
+    excused = {frozenset(pair) for repair in stage.repairs for pair in repair.kept_apart}
+    for robot in stage.layout.robots:
+        excused.update(frozenset(robot.prefix + link for link in pair) for pair in robot.settings.ignore_collisions)
+    return excused
