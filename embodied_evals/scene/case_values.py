@@ -3,26 +3,50 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import mujoco
+import numpy as np
 
+from embodied_evals.scene.friction import why_friction_is_hidden
 from embodied_evals.scene.layout import Layout, Thing
 from embodied_evals.scene.rotations import camera_orientation, orientation
 from embodied_evals.scene.shapes import add_shapes, color
-from embodied_evals.spec.scene import Object, Scene, Zone
+from embodied_evals.spec.scene import Camera, Object, Scene, Zone
+from embodied_evals.spec.vary import Values, with_values
 
 _SHAPE_FIELDS = ("geom_size", "geom_pos", "geom_rbound", "geom_aabb")
 _MASS_FIELDS = ("body_mass", "body_inertia", "body_ipos", "body_iquat")
+_TARGETING = mujoco.mjtCamLight.mjCAMLIGHT_TARGETBODY.value, mujoco.mjtCamLight.mjCAMLIGHT_TARGETBODYCOM.value
+_UNTURNED = (1.0, 0.0, 0.0, 0.0)
+
+
+class Refusal(NamedTuple):
+    """A value that could not take effect."""
+
+    key: tuple[str, str, str]
+    """Where a scene file has it: the group, the name and the field."""
+    cause: str
 
 
 def set_materials(model: mujoco.MjModel, layout: Layout, scene: Scene) -> None:
     """The masses and frictions that the scene gives."""
     for name, thing in scene.objects.items():
         _set_material(model, layout.things[name], thing)
+    _centre_massless(model, [layout.things[name].body for name in scene.objects if name in layout.loose])
 
 
-def set_case_values(model: mujoco.MjModel, layout: Layout, nominal: Scene, case: Scene) -> None:
-    """Make the model of the `nominal` scene that of a case."""
+def paint_models(model: mujoco.MjModel, layout: Layout, scene: Scene) -> None:
+    """Give objects that come from model files the colours that the scene states, in a model with its looks."""
+    for name, thing in scene.objects.items():
+        if thing.model and thing.color:
+            geoms = np.flatnonzero(model.body_rootid[model.geom_bodyid] == layout.things[name].body)
+            model.geom_rgba[geoms], model.geom_matid[geoms] = color(thing), -1
+
+
+def set_case_values(model: mujoco.MjModel, layout: Layout, nominal: Scene, case: Scene, values: Values) -> None:
+    """Make the model of the `nominal` scene that of the `case` that `values` give."""
     for name, thing in case.things.items():
         if thing is not (old := nominal.things[name]):
             own = layout.things[name]
@@ -33,14 +57,74 @@ def set_case_values(model: mujoco.MjModel, layout: Layout, nominal: Scene, case:
             if thing.is_primitive and thing.size != old.size:
                 _reshape(model, own, thing)
             if thing.color != old.color:
-                model.geom_rgba[list(own.geoms)] = color(thing)
+                # Cameras see a zone once it has a colour.
+                model.geom_rgba[list(own.geoms)], model.geom_group[list(own.geoms)] = color(thing), 0
             if isinstance(thing, Object):
                 _set_material(model, own, thing)
-    for name, camera in case.cameras.items():
+    for name, camera in nominal.cameras.items():
         if camera.is_placed:
-            model.camera(name).pos, model.camera(name).quat = camera.pos, camera_orientation(camera)
-        if camera.fov:
-            model.camera(name).fovy = math.degrees(camera.fov)
+            _set_camera(model, name, case.cameras[name])
+        else:
+            _set_camera(model, name, with_values({name: _as_in_model(model, name, camera)}, values)[name])
+
+
+def relax_tendons(model: mujoco.MjModel, spec: mujoco.MjSpec, data: mujoco.MjData) -> None:
+    """A tendon whose file gives no spring length is at rest where things start, as if it had been compiled there."""
+    unstated = [index for index, tendon in enumerate(spec.tendons) if (tendon.springlength == -1).all()]
+    if unstated:
+        data.qpos = model.qpos_spring
+        for compute in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_tendon):
+            compute(model, data)
+        model.tendon_lengthspring[unstated] = data.ten_length[unstated, None]
+
+
+def refusals(model: mujoco.MjModel, layout: Layout, scene: Scene) -> Iterator[Refusal]:
+    """The values of a scene, or of a case's scene, that its model has no way to take."""
+    for name, thing in scene.objects.items():
+        if thing.friction is not None and (why := why_friction_is_hidden(model, layout, name, thing.friction)):
+            yield Refusal(("objects", name, "friction"), why)
+        for field in ("speed", "wait"):
+            if not thing.person and getattr(thing, field) != Object.model_fields[field].default:
+                yield Refusal(("objects", name, field), "only a person walks. Remove it")
+    for name, camera in scene.cameras.items():
+        own = model.camera(name).id
+        if camera.fov and model.cam_projection[own] == mujoco.mjtProjection.mjPROJ_ORTHOGRAPHIC.value:
+            yield Refusal(("cameras", name, "fov"), "the model's camera is orthographic, and has no angle of view")
+        turns = {"rpy": any(camera.rpy), "quat": camera.quat != _UNTURNED, "look_at": camera.look_at is not None}
+        for field in (field for field, is_given in turns.items() if is_given):
+            if model.cam_mode[own] in _TARGETING:
+                yield Refusal(("cameras", name, field), "the model's camera always aims at its target. Remove it")
+            elif field == "quat" and camera.look_at is not None:
+                yield Refusal(("cameras", name, field), "`look_at` aims the camera. Give only one of the two")
+
+
+def _as_in_model(model: mujoco.MjModel, name: str, camera: Camera) -> Camera:
+    """One of the model's own cameras, with the pose that the model gives it in its body."""
+    own = model.camera(name)
+    quat = tuple(own.quat.tolist()) if camera.quat == _UNTURNED else camera.quat
+    return camera.model_copy(update={"pos": tuple(own.pos.tolist()), "quat": quat})
+
+
+def _set_camera(model: mujoco.MjModel, name: str, camera: Camera) -> None:
+    own = model.camera(name)
+    own.pos, own.quat = camera.pos, camera_orientation(camera)
+    if camera.fov:
+        own.fovy = math.degrees(camera.fov)
+        # With a sensor size, MuJoCo would go by the focal length.
+        model.cam_sensorsize[own.id] = 0
+
+
+def _centre_massless(model: mujoco.MjModel, bodies: list[int]) -> None:
+    """Pushes act on a body's centre of mass. For one that only carries others, the compiler leaves that anywhere."""
+    if massless := [body for body in bodies if not model.body_mass[body]]:
+        data = mujoco.MjData(model)
+        mujoco.mj_setConst(model, data)
+        mujoco.mj_resetData(model, data)
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        for body in massless:
+            model.body_ipos[body] = (data.subtree_com[body] - data.xpos[body]) @ data.xmat[body].reshape(3, 3)
+            model.body_iquat[body] = _UNTURNED
 
 
 def _reshape(model: mujoco.MjModel, own: Thing, thing: Zone) -> None:
