@@ -10,8 +10,9 @@ import mujoco
 import numpy as np
 
 from embodied_evals.errors import InputError, Place, unknown
-from embodied_evals.scene.case_values import set_case_values, set_materials
+from embodied_evals.scene.case_values import refusals, relax_tendons, set_case_values, set_materials
 from embodied_evals.scene.compiler import assemble
+from embodied_evals.scene.contact_pairs import model_with_spare_pairs, set_pairs, spare_pairs_for
 from embodied_evals.scene.couplings import Couplings
 from embodied_evals.scene.drive import Drive
 from embodied_evals.scene.footing import Footing
@@ -21,13 +22,14 @@ from embodied_evals.scene.joints import SLIDE
 from embodied_evals.scene.layout import Layout, Thing
 from embodied_evals.scene.model_files import compiled
 from embodied_evals.scene.names import Names
+from embodied_evals.scene.non_colliding import non_colliding
 from embodied_evals.scene.people import walk, walk_ends
 from embodied_evals.scene.placements import Placements, place
 from embodied_evals.scene.rotations import orientation
 from embodied_evals.scene.shapes import GEOM
 from embodied_evals.spec.scene import Scene
 from embodied_evals.spec.task import Task
-from embodied_evals.spec.vary import POSE_KEYS, Values, apply_values, scene_keys, with_values
+from embodied_evals.spec.vary import POSE_KEYS, Values, apply_values, scene_keys, why_not_varied, with_values
 
 _UNSEEN = ("mass", "friction", "color", "speed", "wait", "path", "vel")
 
@@ -148,7 +150,8 @@ class Stage:
     def check_values(self, values: Values, place: Place | None) -> World:
         """The world of these values, or an InputError if they make no case of this task."""
         for key in values.keys() - self.keys - self.joint_keys.keys():
-            raise InputError(unknown("value to vary", key, {*self.keys, *self.joint_keys}), place)
+            cause = why_not_varied(self.scene, key) or unknown("value to vary", key, {*self.keys, *self.joint_keys})
+            raise InputError(cause, place)
         try:
             world = World(self, values)
             start = world.start[0]
@@ -167,6 +170,12 @@ class Stage:
                 raise InputError(f"a seed is a whole number from 0 to {2**32 - 1}, got {seed!r}.", place)
             return world
         model = self.model
+        for (group, name, field), why in refusals(model, self.layout, world.scene):
+            where = place if values else self.task.scene_source.place(group, name, field)
+            raise InputError(f"{name}.{field} would not take effect: {why}.", where)
+        for key in (key for key in values if key in self.joint_keys and key.endswith(".quat")):
+            if not np.any(values[key]):
+                raise InputError(f"{key} cannot be all zeros; no rotation is [1, 0, 0, 0].", place)
         for joint in np.flatnonzero(model.jnt_limited & (model.jnt_type >= SLIDE)):
             value, (low, high) = start[model.jnt_qposadr[joint]], model.jnt_range[joint]
             if not low - 1e-6 <= value <= high + 1e-6 and value != self.written_start[model.jnt_qposadr[joint]]:
@@ -177,13 +186,19 @@ class Stage:
     def geom_pairs(self, a: tuple[Thing, ...], b: tuple[Thing, ...], of_contact: bool) -> list[tuple[int, int]]:
         """The pairs of shapes between which the distance of two groups is measured.
 
-        What a robot holds is left out. Links that cannot collide have no distance.
+        What a robot holds is left out. Links of one thing that are kept from colliding have no distance.
         """
         key = a, b, of_contact
         if key not in self._pairs:
             body = self.geom_body
             first, second = ([geom for thing in side for geom in thing.shapes(of_contact)] for side in (a, b))
-            pairs = {frozenset((g, h)): (g, h) for g in first for h in second if self.can_meet(body[g], body[h])}
+            passing = non_colliding(self)
+            pairs = {
+                frozenset((g, h)): (g, h)
+                for g in first
+                for h in second
+                if self.can_meet(body[g], body[h]) or (min(body[g], body[h]), max(body[g], body[h])) in passing
+            }
             self._pairs[key] = list(pairs.values())
         return self._pairs[key]
 
@@ -279,12 +294,19 @@ class World:
             raise ValueError("a noise or light that is no number of at least 0")
 
     def patched(self, model: mujoco.MjModel) -> mujoco.MjModel:
-        """A copy of a model that `Stage.prepared` gave, with this case's values."""
-        stage, model = self.stage, copy.copy(model)
-        set_case_values(model, stage.layout, stage.scene, self.scene)
+        """A copy of a model that `Stage.prepared` gave, with this case's values.
+
+        Unless it is `stage.model`, it must have the spare pairs that `spare_pairs_for` counts.
+        """
+        stage = self.stage
+        model = copy.copy(model_with_spare_pairs(stage, spare_pairs_for([self])) if model is stage.model else model)
+        set_case_values(model, stage.layout, stage.scene, self.scene, self.values)
+        set_pairs(model, self)
         if self.placements:
             place(model, self.placements)
         mujoco.mj_setConst(model, stage.data)
+        if model.ntendon and self.values:
+            relax_tendons(model, stage.spec, stage.data)
         return model
 
     @cached_property
