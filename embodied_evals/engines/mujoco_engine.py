@@ -20,6 +20,7 @@ from mujoco.batch import Batch, SimulationError
 from embodied_evals.engines.interface import Command, Stretch
 from embodied_evals.engines.mujoco_contacts import read_contacts
 from embodied_evals.scene.actuators import Kind
+from embodied_evals.scene.contact_pairs import add_spare_pairs, spare_pairs_for
 from embodied_evals.scene.shapes import intangible
 from embodied_evals.scene.world import Stage, World
 
@@ -52,7 +53,7 @@ class MujocoEngine:
         self._counts_by_sensor = model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4.value
         self._has_suction = any(each.kind is Kind.SUCTION for each in self._drive.actuators)
         self._inputs = int(_STATE.mjSTATE_CTRL) | int(_STATE.mjSTATE_XFRC_APPLIED) * bool(stage.task.settings.pushes)
-        self._templates: dict[int, mujoco.MjModel] = {}
+        self._templates: dict[tuple[int, int], mujoco.MjModel] = {}
         self.bytes_per_trial = model.nbuffer
         self._watched: list[list[Pair]] = []
 
@@ -134,8 +135,10 @@ class MujocoEngine:
 
     def _build(self, slots: int) -> None:
         """Give each world a model with `slots` contact sensors. Its own sensors are read elsewhere."""
-        if slots not in self._templates:
+        pairs = spare_pairs_for(self._worlds)
+        if (slots, pairs) not in self._templates:
             spec, geom = self._stage.spec.copy(), mujoco.mjtObj.mjOBJ_GEOM
+            add_spare_pairs(spec, pairs)
             for sensor in list(spec.sensors):
                 spec.delete(sensor)
             if not spec.geoms:
@@ -146,8 +149,8 @@ class MujocoEngine:
                 spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=(_FIELDS, _NET_FORCE, 1), **aim)
             if self._counts_by_sensor:
                 spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=(_FOUND, 0, 1))
-            self._templates[slots] = self._stage.prepared(spec.compile())
-        self._slots, self._models = slots, [world.patched(self._templates[slots]) for world in self._worlds]
+            self._templates[slots, pairs] = self._stage.prepared(spec.compile())
+        self._slots, self._models = slots, [world.patched(self._templates[slots, pairs]) for world in self._worlds]
         for world, model in zip(self._worlds, self._models, strict=True):
             # For all but stepping, this is the world's own model, so that need not be made too.
             vars(world).setdefault("model", model)

@@ -10,6 +10,7 @@ import numpy as np
 from mujoco.batch import Batch
 
 from embodied_evals.scene.arms import SUCTION_FORCE
+from embodied_evals.scene.contact_pairs import model_with_spare_pairs, spare_pairs_for
 from embodied_evals.scene.shapes import is_solid
 from embodied_evals.scene.world import Stage, World
 
@@ -51,7 +52,8 @@ class Sensing:
     def start(self, worlds: Sequence[World]) -> None:
         if not self.widths:
             return
-        models = [world.patched(self._stage.model) for world in worlds]
+        template = model_with_spare_pairs(self._stage, spare_pairs_for(worlds))
+        models = [world.patched(template) for world in worlds]
         for model in models:
             if not self.sensors:
                 model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONSTRAINT
