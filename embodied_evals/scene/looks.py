@@ -10,11 +10,13 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from embodied_evals.scene.case_values import paint_models
 from embodied_evals.scene.shapes import COLLISION_GROUP, GEOM
 from embodied_evals.scene.world import Stage, World
 
 _MOST_FACES = 6000
 _LARGE_ZONE = 0.3
+_CAMERA_FIELDS = ("cam_pos", "cam_quat", "cam_fovy", "cam_sensorsize", "cam_pos0", "cam_poscom0", "cam_mat0")
 
 
 class Shape(NamedTuple):
@@ -39,6 +41,7 @@ class Looks:
         self.stage, self.model = stage, copy.copy(stage.shown)
         model, things = self.model, stage.layout.things
         self.data = mujoco.MjData(model)
+        paint_models(model, stage.layout, stage.scene)
         is_shown = np.isin(range(model.nbody), model.geom_bodyid[model.geom_group < COLLISION_GROUP])
         model.geom_group[(model.geom_group == COLLISION_GROUP) & ~is_shown[model.geom_bodyid]] = 0
         self.is_zone = np.isin(model.geom_bodyid, [things[name].body for name in stage.scene.zones])
@@ -47,13 +50,16 @@ class Looks:
         plain = [things[name] for name, thing in stage.scene.things.items() if thing.is_primitive]
         self._own = [geom for thing in plain for geom in thing.geoms]
         self._shown = [model.body_geomadr[thing.body] + index for thing in plain for index in range(len(thing.geoms))]
+        model.geom_matid[self._shown] = -1
 
     def dress(self, world: World) -> None:
         model, case = self.model, world.model
-        for field in ("body_pos", "body_quat", "cam_pos", "cam_quat", "cam_fovy"):
+        for field in ("body_pos", "body_quat", *_CAMERA_FIELDS):
             getattr(model, field)[:] = getattr(case, field)
         for field in ("geom_size", "geom_pos", "geom_rgba"):
             getattr(model, field)[self._shown] = getattr(case, field)[self._own]
+        if not self._fades_zones:
+            model.geom_group[self._shown] = case.geom_group[self._own]
         if found := self.stage.scene.gymnasium:
             for shown, own in ((model.geom(name), case.geom(name)) for name in found.facts.shapes):
                 shown.size, shown.pos, shown.quat, shown.sameframe = own.size, own.pos, own.quat, 0
