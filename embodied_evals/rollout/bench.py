@@ -20,6 +20,7 @@ from embodied_evals.recording.verdict import Verdict
 from embodied_evals.rollout.batch_faults import Charge
 from embodied_evals.rollout.cluster import Cluster
 from embodied_evals.rollout.crew import CannotTravel, Crew, Inline, Progress, Workers, cores
+from embodied_evals.rollout.effects import check_effects
 from embodied_evals.rollout.foreign import make_rig
 from embodied_evals.rollout.news import Note
 from embodied_evals.rollout.provenance import FilesMet, Provenance
@@ -224,16 +225,17 @@ def _rests_on_unrecorded_files(episode: Path) -> bool:
 
 
 def _checked(plan: Plan, name: str, engine: str) -> BaseRig:
-    """The task's rig, once its rules and every value that it varies or lists have proved valid."""
+    """The task's rig, once its rules and every value that it varies or lists have proved valid and of effect."""
     task = plan.tasks[name]
     rig = make_rig(task, engine)
     key = task.scene.robot_key(next(iter(task.scene.all_robots)))
     samples: list[tuple[dict[str, Any], Place]] = [({}, task.scene_source.place(*key, "home"))]
     for varied, distribution in task.settings.vary.items():
         samples += [({varied: value}, task.source.place("vary", varied)) for value in distribution.extremes]
-    samples += [(case.values, task.source.place("cases", index)) for index, case in enumerate(task.settings.cases)]
-    samples += [(each.validate(ListedCase).values, each.place()) for owner, each in plan.saved if owner == name]
-    worlds = [rig.stage.check_values(values, place) for values, place in samples]
+    listed = [(case.values, task.source.place("cases", index)) for index, case in enumerate(task.settings.cases)]
+    listed += [(each.validate(ListedCase).values, each.place()) for owner, each in plan.saved if owner == name]
+    worlds = [rig.stage.check_values(values, place) for values, place in (*samples, *listed)]
+    check_effects(rig.stage, listed)
     plan.notes += [f"{name}: {note}" for note in rig.caveats(worlds)]
     return rig
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from embodied_evals.scene.friction import contact_frictions, why_friction_is_hidden
 from embodied_evals.scene.world import Stage, World
 from embodied_evals.spec.files import Push
 from embodied_evals.spec.scene import Object
@@ -61,6 +62,7 @@ def standard(stage: Stage) -> dict[str, Factor]:
 def _of_objects(stage: Stage) -> Iterator[Factor]:
     if not (loose := [name for name in stage.scene.objects if name in stage.layout.loose]):
         return
+    greasable = [name for name in loose if _takes_friction(stage, name)]
 
     def shifted(world: World, level: float, random: np.random.Generator) -> dict[str, float]:
         step = level * _heading(random)
@@ -74,14 +76,26 @@ def _of_objects(stage: Stage) -> Iterator[Factor]:
         return {f"{name}.mass": level * world.mass(stage.layout.things[name]) for name in loose}
 
     def greased(world: World, level: float, _: object) -> dict[str, float]:
-        first = {name: stage.layout.things[name].geoms[0] for name in loose}
-        return {f"{name}.friction": level * world.model.geom_friction[geom, 0] for name, geom in first.items()}
+        return {f"{name}.friction": level * _friction(world, name) for name in greasable}
 
     yield Factor("position", (0.0, 0.02, 0.05, 0.1, 0.15), shifted, "m", 0.0)
     yield Factor("turn", (0.0, 0.2, 0.4, 0.8, 1.57), turned, "rad", 0.0)
     yield Factor("mass", (0.25, 1.0, 2.0, 4.0, 8.0), weighed, "times", 1.0)
-    yield Factor("friction", (0.05, 0.1, 0.25, 0.5, 1.0), greased, "times", 1.0)
+    if greasable:
+        yield Factor("friction", (0.05, 0.1, 0.25, 0.5, 1.0), greased, "times", 1.0)
     yield Factor("distractors", (0.0, 1.0, 2.0, 4.0), _Distractors(loose[0]).place, "", 0.0, _Distractors.equip)
+
+
+def _takes_friction(stage: Stage, name: str) -> bool:
+    return _friction(stage.nominal, name) > 0 and not why_friction_is_hidden(stage.model, stage.layout, name, 1.0)
+
+
+def _friction(world: World, name: str) -> float:
+    """What an object was given, or else the greatest that any of its contacts has. It is 0 if it has none."""
+    if (given := world.scene.objects[name].friction) is not None:
+        return given
+    frictions = contact_frictions(world.model, world.stage.layout.things[name].geoms, range(world.model.ngeom))
+    return float(np.nan_to_num(frictions).max(initial=0.0))
 
 
 def _of_robot(stage: Stage) -> Iterator[Factor]:
@@ -90,7 +104,11 @@ def _of_robot(stage: Stage) -> Iterator[Factor]:
 
     def posed(world: World, level: float, random: np.random.Generator) -> dict[str, Any]:
         joints = world.start[0][robot.arm.qpos] + level * random.choice([-1, 1], len(robot.arm))
-        return {f"{name}.joints": np.clip(joints, robot.arm.low + 1e-3, robot.arm.high - 1e-3).tolist()}
+        joints = np.clip(joints, robot.arm.low + 1e-3, robot.arm.high - 1e-3).tolist()
+        # A joint that the case sets by itself would stay where that puts it.
+        keys = (f"{name}.{joint.removeprefix(f'{name}_')}" for joint in robot.arm.names)
+        singly = {key: joint for key, joint in zip(keys, joints, strict=True) if key in world.values}
+        return {f"{name}.joints": joints, **singly}
 
     def with_push(task: Task, level: float) -> Task:
         is_free = stage.layout.body_names[robot.thing.body] in stage.layout.loose
@@ -118,6 +136,8 @@ def _of_cameras(stage: Stage) -> Iterator[Factor]:
             step = random.normal(size=3)
             for key in ("pos", "look_at") if camera.look_at else ("pos",):
                 values[f"{name}.{key}"] = (getattr(camera, key) + level * step / np.linalg.norm(step)).tolist()
+            singly = zip((f"{name}.{axis}" for axis in "xyz"), values[f"{name}.pos"], strict=True)
+            values |= {key: value for key, value in singly if key in world.values}
         return values
 
     if placed := [name for name, camera in stage.scene.cameras.items() if camera.is_placed]:

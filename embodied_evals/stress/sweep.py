@@ -15,6 +15,7 @@ from embodied_evals.errors import InputError, unknown
 from embodied_evals.recording.experiment import Experiment
 from embodied_evals.recording.journal import check_free
 from embodied_evals.rollout.bench import Bench, Setup
+from embodied_evals.rollout.effects import have_one_effect, no_effect
 from embodied_evals.scene.world import Stage, World
 from embodied_evals.spec.cases import Case, Trial, make_cases
 from embodied_evals.spec.documents import parse_value
@@ -22,12 +23,13 @@ from embodied_evals.spec.fields import listed
 from embodied_evals.spec.files import MAX_CASES
 from embodied_evals.spec.plan import Plan, Target
 from embodied_evals.spec.task import Task, load_task
-from embodied_evals.spec.vary import canonical
+from embodied_evals.spec.vary import canonical, why_not_varied
 from embodied_evals.stress.curves import Cell, label, point, results
 from embodied_evals.stress.perturbations import Factor, misfit, of_key, standard
 
 CASES, HOLDS = 20, 0.9
 _STEPS, _MOST_LEVELS = 7, 200
+_BASES_TRIED = 3
 
 
 def sweep(
@@ -65,6 +67,8 @@ def sweep(
     if not 0 < len(cells) * cases * repeats <= MAX_CASES:
         raise InputError(f"a sweep has from 1 to {MAX_CASES:,} trials. Choose its values with --vary.")
     bases = [World(stage, case.values) for case in make_cases(task, cases, seed, "tuning") or make_cases(task, 1)]
+    for factor in factors if asked else ():
+        _check_effect(stage, factor, factors, bases, seed)
     plan, members = _plan(stage, cells, bases, repeats, seed)
     with Bench(plan, policy, setup) as bench:
         bench.create(None if out is None else Path(out), "sweep", seed=seed, split="tuning", search={"kind": "sweep"})
@@ -109,6 +113,7 @@ def _factor(stage: Stage, name: str, levels: Iterable[Any] | None) -> Factor:
         return Factor(name, given, own.change, own.unit, own.neutral, own.equip)
     if name not in keys:
         cause = f"{name} needs {need}." if (need := misfit(name)) else unknown("value to vary", name, keys | set(known))
+        cause = why_not_varied(stage.scene, name) or cause
         raise InputError(f"{cause} Standard ones that fit this task: {', '.join(known) or 'none'}.")
     if levels is None:
         if (varied := stage.task.settings.vary.get(name)) is None:
@@ -116,6 +121,30 @@ def _factor(stage: Stage, name: str, levels: Iterable[Any] | None) -> Factor:
         ends = varied.uniform or (varied.draw(0.001), varied.draw(0.999))
         levels = varied.choice or varied.grid or _even(ends[0], ends[1], _STEPS)
     return of_key(name, _levels(name, levels))
+
+
+def _check_effect(stage: Stage, factor: Factor, factors: list[Factor], bases: list[World], seed: int) -> None:
+    """Refuse a factor whose levels all give the same trials: the policy would seem to hold at every one."""
+    if any(factor.equip(stage.task, level) is not stage.task for level in factor.levels):
+        return
+    crossed = [other for other in factors if other is not factor and len(factors) == 2]
+    beside = [(other, level) for other in crossed for level in other.levels] or [(factor, factor.levels[0])]
+    for base, cell in itertools.product(bases[:_BASES_TRIED], beside):
+        cells = [sorted([cell, (factor, level)], key=lambda each: factors.index(each[0])) for level in factor.levels]
+        if not have_one_effect(stage, (_values(base, own, seed, 0) for own in cells)):
+            return
+    raise InputError(no_effect(stage, factor.name))
+
+
+def _values(base: World, cell: Iterable[tuple[Factor, Any]], seed: int, number: int) -> dict[str, Any]:
+    """Of the case with this number, at one level of each of some factors."""
+    values = dict(base.values)
+    for factor, level in cell:
+        try:
+            values |= _rounded(factor.change(base, level, np.random.default_rng([seed, number])))
+        except ValueError as error:
+            raise InputError(f"no case can have {error}.") from None
+    return values
 
 
 def _plan(stage: Stage, cells: list[Cell], bases: list[World], repeats: int, seed: int) -> tuple[Plan, list[list[Any]]]:
@@ -129,12 +158,7 @@ def _plan(stage: Stage, cells: list[Cell], bases: list[World], repeats: int, see
         stages[task.name] = stages.get(task.name) or Stage(task)
         own: dict[Any, Trial] = {}
         for number, base in enumerate(bases):
-            values = dict(base.values)
-            for factor, level in active:
-                try:
-                    values |= _rounded(factor.change(base, level, np.random.default_rng([seed, number])))
-                except ValueError as error:
-                    raise InputError(f"no case can have {error}.") from None
+            values = _values(base, active, seed, number)
             if not number:
                 stages[task.name].check_values(values, None)
             is_drawn = all(key in vary and vary[key].count < math.inf for key in values) and task is stage.task
