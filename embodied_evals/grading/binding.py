@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from embodied_evals.errors import InputError, unknown
 from embodied_evals.grading.limits import unstated_limit
+from embodied_evals.grading.repaired import kept_apart
+from embodied_evals.scene.collision_filter import can_collide
 from embodied_evals.scene.layout import Thing
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.formula import Call, Comparison, Constant, Formula, Logic, Temporal, calls
@@ -13,6 +16,7 @@ from embodied_evals.spec.vocabulary import OF_PAIRS, WITH_TARGETS
 
 _NEEDS_LOOSE = ("on", "placed", "grasped", "dropped")
 _NEEDS_CONTACT = ("force", "impulse", "impact_speed")
+_OF_CONTACT = (*_NEEDS_CONTACT, "touching", "on", "placed", "grasped")
 
 _Sides = list[tuple[Thing, ...]]
 """The members of each thing that a term is given."""
@@ -28,7 +32,7 @@ def check_rules(stage: Stage, of_logs: bool = False, is_recorded: bool = False) 
         for call in calls(rule.formula):
             cause = _ambiguous_name(call, stage)
             if not of_logs:
-                cause = cause or _unknown_name(call, stage) or _misfit(call, stage)
+                cause = cause or _unknown_name(call, stage) or _misfit(call, stage) or _never_collides(call, stage)
             elif call.name in ("within_limits", "inside") and not _unknown_name(call, stage):
                 cause = cause or _misfit(call, stage)
             if call.name == "within_limits" and not (cause or is_recorded or of_logs):
@@ -117,7 +121,7 @@ def _misfit_of_target(call: Call, sides: _Sides, stage: Stage) -> str | None:
 
 
 def _misfit_of_pair(call: Call, sides: _Sides, stage: Stage) -> str | None:
-    if call.name not in OF_PAIRS:
+    if call.name not in OF_PAIRS or kept_apart(stage, call, sides[0], sides[1]):
         return None
     if call.name in _NEEDS_CONTACT:
         if cause := _presses_on_a_zone(sides):
@@ -127,6 +131,50 @@ def _misfit_of_pair(call: Call, sides: _Sides, stage: Stage) -> str | None:
     if not stage.geom_pairs(sides[0], sides[1], call.name != "distance"):
         return "the two have no shapes that could meet."
     return None
+
+
+def _never_collides(call: Call, stage: Stage) -> str | None:
+    """Why a term about contact has no contact to go by. The model of a Gymnasium environment lacks the real masks."""
+    if call.name not in _OF_CONTACT or stage.scene.gymnasium:
+        return None
+    first, *others = (_in_any_case(name, stage) for name in call.things)
+    fingers = [link for robot in stage.layout.robots for finger in robot.fingers for link in finger]
+    second = others[0] if others else [stage.layout.things[link] for link in fingers]
+    if _is_judged_by_shape(call, first, second) or kept_apart(stage, call, first, second):
+        return None
+    if _has_flex(stage, [*first, *second]) or can_collide(stage.raw, _geoms(first, stage), _geoms(second, stage)).any():
+        return None
+    names = call.things[0], call.things[1] if others else "the fingers"
+    return (
+        f"no shape of {names[0]} can ever collide with one of {names[1]}, so there would be no contact to judge. "
+        "Let them collide (see contype, conaffinity, <exclude> and <pair> in the model), or use distance()."
+    )
+
+
+def _in_any_case(name: str, stage: Stage) -> list[Thing]:
+    """A role stands for another member in each case."""
+    if members := stage.task.settings.roles.get(name.removeprefix("not_")):
+        return [stage.layout.things[member] for member in members]
+    return list(stage.nominal.groups[name])
+
+
+def _is_judged_by_shape(call: Call, first: Sequence[Thing], second: Sequence[Thing]) -> bool:
+    """A zone is touched, and has things placed in it, without contact. Two fixed things touch where they overlap."""
+    things = [*first, *second]
+    if any(thing.kind == "zone" for thing in things):
+        return True
+    return call.name == "touching" and all(thing.is_fixed for thing in things)
+
+
+def _geoms(things: Sequence[Thing], stage: Stage) -> list[int]:
+    """With those of whatever a robot might hold."""
+    loads = stage.layout.movables.values() if any(thing.with_load for thing in things) else ()
+    return sorted({geom for thing in (*things, *loads) for geom in thing.geoms})
+
+
+def _has_flex(stage: Stage, things: Sequence[Thing]) -> bool:
+    bodies = {stage.layout.body_names[body] for body in stage.raw.flex_vertbodyid}
+    return any(thing.bodies & bodies for thing in things)
 
 
 def _misfit_of_load(call: Call, sides: _Sides, stage: Stage) -> str | None:

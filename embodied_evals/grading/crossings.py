@@ -50,7 +50,7 @@ def _fast_pairs(trace: Trace, a: Sequence[Thing], b: Sequence[Thing]) -> Iterato
     could_cross = trace.memo("could cross", lambda: _could_cross(trace))
     if not could_cross.any():
         return
-    sides = [[(thing, body) for thing in group for body in _bodies(trace, thing)] for group in (a, b)]
+    sides = [[(thing, body) for thing in group for body in bodies_with_load(trace, thing)] for group in (a, b)]
     first, second = (np.array([names.index(body) for _, body in side], dtype=int) for side in sides)
     for i, j in np.argwhere(could_cross[np.ix_(first, second)]).tolist():
         if stage.can_meet(first[i], second[j]):
@@ -65,7 +65,8 @@ def _could_cross(trace: Trace) -> np.ndarray:
     return is_fast
 
 
-def _bodies(trace: Trace, thing: Thing) -> list[str]:
+def bodies_with_load(trace: Trace, thing: Thing) -> list[str]:
+    """Its own, and those that it might hold."""
     if thing.kind == "zone":
         return []
     return [*sorted(thing.bodies), *(trace.layout.movables if thing.with_load else ())]

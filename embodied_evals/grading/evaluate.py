@@ -12,8 +12,10 @@ from embodied_evals.grading.ask import Ask
 from embodied_evals.grading.crossings import crossings
 from embodied_evals.grading.margins import HAIR, Margin, all_of, any_of, measured
 from embodied_evals.grading.members import Members, arguments, choices, names, worse_when_closer
+from embodied_evals.grading.overlaps import overlaps
 from embodied_evals.grading.predicates import PREDICATES
 from embodied_evals.grading.pressing import hardest_contact, lulls
+from embodied_evals.grading.repaired import unless_repaired
 from embodied_evals.grading.separation import Separation
 from embodied_evals.grading.signals import SIGNALS
 from embodied_evals.grading.trace import MissingEvidence, Trace
@@ -136,9 +138,10 @@ def _worst_member(node: Call | Comparison, trace: Trace, ask: Ask) -> Margin:
     for members in choices(node, trace, ask.negated, ask.choice.members):
         try:
             if isinstance(node, Call):
-                parts.append(_predicate(node, trace, members, ask))
+                margin = _predicate(node, trace, members, ask)
             else:
-                parts.append(_comparison(node, trace, members, ask))
+                margin = _comparison(node, trace, members, ask)
+            parts.append(unless_repaired(margin, node, trace, members, ask.negated))
         except MissingEvidence as missing:
             parts.append(margins.unknown(trace.count, str(missing)))
     if not parts and (is_excused := ask.choice.excuses(node, trace)) is not None:
@@ -259,6 +262,10 @@ def _who(node: Comparison, trace: Trace, members: Members, at: int) -> tuple[str
 def _crossing(node: Comparison, trace: Trace, members: Members, at: int) -> str | None:
     for call in (call for call in calls(node) if call.name in OF_PAIRS):
         first, second = arguments(call, trace, members)
+        for overlap in overlaps(trace, first, second):
+            if overlap.mask[at]:
+                advice = "Let them collide or, if they overlap by design, list them under `ignore_collisions`"
+                return f"{overlap}, at {trace.time[at]:.3f} s. {advice}"
         for crossing in crossings(trace, first, second):
             if crossing.sample == at:
                 return f"{crossing}, at {trace.time[at]:.3f} s. Shorten the scene's `timestep`"

@@ -9,6 +9,7 @@ import numpy as np
 
 from embodied_evals.grading import margins
 from embodied_evals.grading.ask import Ask
+from embodied_evals.grading.invented_masses import why_torque_is_a_guess
 from embodied_evals.grading.margins import Margin, all_of, measured, runs
 from embodied_evals.grading.trace import MissingEvidence, Trace
 from embodied_evals.recording.dense import TORQUE_STEP, snap
@@ -54,9 +55,12 @@ def within_limits(trace: Trace, robot: Thing, ask: Ask) -> Margin:
     parts = []
     for limit in limits:
         used = limit.used()
-        parts += _left(trace, limit, used)
         if limit.quantity == "torque":
-            parts += _stalls(trace, limit.joints, used)
+            guesses = _guessed_torques(trace, limit)
+            used[list(guesses)] = 0.0
+            parts += [*_left(trace, limit, used), *_stalls(trace, limit.joints, used), *guesses.values()]
+        else:
+            parts += _left(trace, limit, used)
     if why := unstated_limit(own):
         parts.append(margins.unknown(trace.count, why))
     return all_of(parts)
@@ -92,6 +96,13 @@ def _torque(joints: Joints, torques: np.ndarray) -> _Limit:
     """A motor that saturates is at its limit, so the limits are rounded as the torques were."""
     low, high = snap(joints.min_torque, TORQUE_STEP), snap(joints.max_torque, TORQUE_STEP)
     return _Limit("torque", joints, torques, np.zeros(len(joints)), high, -low)
+
+
+def _guessed_torques(trace: Trace, limit: _Limit) -> dict[int, Margin]:
+    """For each joint with a torque limit whose torque rests on an invented mass, the margin that says so."""
+    limited = np.flatnonzero(np.isfinite(limit.reach)).tolist()
+    causes = {joint: why_torque_is_a_guess(trace, limit.joints.names[joint]) for joint in limited}
+    return {joint: margins.unknown(trace.count, why) for joint, why in causes.items() if why}
 
 
 def _range(trace: Trace, joints: Joints) -> _Limit:

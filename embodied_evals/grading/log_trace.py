@@ -104,6 +104,8 @@ class LogTrace(Trace):
     Between its own samples a pose follows a straight line, and any other channel keeps its last value.
     """
 
+    is_simulated = False
+
     def __init__(self, episode: Episode, world: World) -> None:
         self._episode, self._log, self._streams = episode, episode.meta["log"], Streams(episode)
         self._world, self._step = world, episode.meta["timestep"]

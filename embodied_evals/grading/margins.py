@@ -66,6 +66,13 @@ def hidden(part: Margin, where: np.ndarray, why: str) -> Margin:
     return Margin(low, high, lambda at, upper: Reading(at, "", why) if where[at] else part.explain(at, upper))
 
 
+def unproven(part: Margin, why: str) -> Margin:
+    """Unknown wherever it would hold. Where it fails, it still does."""
+    fails = part.high < 0
+    low, high = np.where(fails, part.low, -np.inf), np.where(fails, part.high, np.inf)
+    return Margin(low, high, lambda at, upper: part.explain(at, upper) if fails[at] else Reading(at, "", why))
+
+
 def all_of(parts: Sequence[Margin]) -> Margin:
     if len(parts) == 1:
         return parts[0]

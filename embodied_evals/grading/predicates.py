@@ -17,6 +17,7 @@ from embodied_evals.grading.limits import within_limits
 from embodied_evals.grading.loads import held
 from embodied_evals.grading.margins import HAIR, Margin, all_of, any_of, measured
 from embodied_evals.grading.motion import furthest_step
+from embodied_evals.grading.overlaps import Overlap, overlaps
 from embodied_evals.grading.pressing import Group, hardest_contact, recorded_force
 from embodied_evals.grading.regions import deepest_point, depth_inside, depth_of_bodies, depth_over
 from embodied_evals.grading.separation import Separation
@@ -56,7 +57,12 @@ def touching(trace: Trace, a: Group, b: Group, ask: Ask) -> Margin:
     still = [[thing for thing in side if thing.is_fixed] for side in (a, b)]
     zones = [[thing for thing in side if thing.kind == "zone"] for side in (a, b)]
     ghosts = [pair for pair in ((zones[0], b), (a, zones[1]), (still[0], still[1])) if all(pair)]
-    return any_of([margin, *(_overlapping(trace, first, second, ask) for first, second in ghosts)])
+    margin = any_of([margin, *(_overlapping(trace, first, second, ask) for first, second in ghosts)])
+    return any_of([*map(_passing_through, overlaps(trace, a, b)), margin])
+
+
+def _passing_through(overlap: Overlap) -> Margin:
+    return measured(np.where(overlap.mask, PASSED_THROUGH, -np.inf), "m", lambda _: (str(overlap), overlap.bodies))
 
 
 def on(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
@@ -86,14 +92,14 @@ def _inside_part(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
 
 def _partly_inside(trace: Trace, a: Thing, b: Thing, ask: Ask) -> Margin:
     """Any of `a` is in the shapes of `b`, or in the room between them."""
-    overlaps = _overlapping(trace, [a], [b], ask)
+    overlapping = _overlapping(trace, [a], [b], ask)
     if not (trace.layout.is_container(b) or may_be_hollow(trace, b)):
-        return overlaps
+        return overlapping
     depth = deepest_point(trace, a, b)
     for load, is_held in held(trace, trace.layout.robot_of(a)).items() if a.with_load else ():
         if load.bodies.isdisjoint(b.bodies):
             depth = np.where(is_held, np.maximum(depth, deepest_point(trace, load, b)), depth)
-    return any_of([overlaps, _depth_margin(depth, a, b)])
+    return any_of([overlapping, _depth_margin(depth, a, b)])
 
 
 def _depth_margin(depth: np.ndarray, a: Thing, b: Thing) -> Margin:

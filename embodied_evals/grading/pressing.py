@@ -9,6 +9,7 @@ import numpy as np
 
 from embodied_evals.grading.crossings import crossings
 from embodied_evals.grading.loads import when_between
+from embodied_evals.grading.overlaps import overlaps
 from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.layout import Thing
 from embodied_evals.spec.vocabulary import LULL
@@ -25,7 +26,7 @@ class _Touch(NamedTuple):
 
 
 def force(trace: Trace, a: Group, b: Group) -> np.ndarray:
-    """In newtons, of the two members that press hardest. It is NaN where something crossed unseen."""
+    """In newtons, of the two members that press hardest. It is NaN where something passed through unfelt."""
     return _unless_crossed(trace, a, b, recorded_force(trace, a, b))
 
 
@@ -79,6 +80,8 @@ def hardest_contact(trace: Trace, a: Group, b: Group, sample: int) -> tuple[str,
 def _unless_crossed(trace: Trace, a: Group, b: Group, values: np.ndarray) -> np.ndarray:
     for crossing in crossings(trace, a, b):
         values[crossing.sample] = np.nan
+    for overlap in overlaps(trace, a, b):
+        values[overlap.mask] = np.nan
     return values
 
 

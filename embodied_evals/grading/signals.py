@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from embodied_evals.grading.invented_masses import why_torque_is_a_guess
 from embodied_evals.grading.loads import held
 from embodied_evals.grading.motion import furthest_step
 from embodied_evals.grading.pressing import Group, force, impact_speed, impulse
@@ -83,6 +84,8 @@ def joint_speed(trace: Trace, name: str) -> np.ndarray:
 def joint_torque(trace: Trace, name: str) -> np.ndarray:
     if name not in (table := trace.joint_table()).names or np.isnan(table.torque).all():
         raise MissingEvidence(f"the log has no torque of {name}")
+    if why := why_torque_is_a_guess(trace, name):
+        raise MissingEvidence(why)
     return np.abs(table.torque[table.names.index(name)])
 
 

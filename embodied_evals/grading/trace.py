@@ -47,6 +47,8 @@ class Trace:
 
     has_shapes = True
     """Whether the robot's links are known. They are not in a log without the robot's model."""
+    is_simulated = True
+    """Whether it comes from the model's physics. In a log, the model's masses and collision filters had no part."""
 
     def __init__(
         self,

@@ -1,0 +1,63 @@
+"""When shapes that the model keeps from colliding are inside each other. The engine has no contact to record then."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from embodied_evals.grading.ask import Ask
+from embodied_evals.grading.crossings import bodies_with_load
+from embodied_evals.grading.distance import PASSED_THROUGH, Gap
+from embodied_evals.grading.loads import when_between
+from embodied_evals.grading.trace import Trace
+from embodied_evals.scene.layout import Thing
+from embodied_evals.scene.non_colliding import non_colliding
+
+
+class Overlap(NamedTuple):
+    bodies: tuple[str, str]
+    mask: np.ndarray
+    """The samples at which they overlap, shape (N,)."""
+
+    def __str__(self) -> str:
+        return f"{self.bodies[0]} passes through {self.bodies[1]}, as the model keeps their shapes from colliding"
+
+
+def overlaps(trace: Trace, a: Sequence[Thing], b: Sequence[Thing]) -> list[Overlap]:
+    """Between the members of two groups, with what robots hold."""
+    if not trace.is_simulated or not non_colliding(trace.frames.stage):
+        return []
+    return trace.memo(("overlaps", *a, None, *b), lambda: _find(trace, a, b))
+
+
+def _find(trace: Trace, a: Sequence[Thing], b: Sequence[Thing]) -> list[Overlap]:
+    names = trace.layout.body_names
+    first, second = (_members_by_body(trace, group) for group in (a, b))
+    found = []
+    for bodies, geoms in non_colliding(trace.frames.stage).items():
+        for one, other in ((names[bodies[0]], names[bodies[1]]), (names[bodies[1]], names[bodies[0]])):
+            if one not in first or other not in second:
+                continue
+            counts = np.zeros(trace.count, dtype=bool)
+            for own, theirs in ((s, t) for s in first[one] for t in second[other]):
+                if (mask := when_between(trace, (own, one), (theirs, other), of_contact=True)) is not None:
+                    counts |= mask
+            if counts.any() and (overlapping := counts & _is_overlapping(trace, bodies, geoms)).any():
+                found.append(Overlap((one, other), overlapping))
+    return found
+
+
+def _members_by_body(trace: Trace, group: Sequence[Thing]) -> dict[str, list[Thing]]:
+    members: dict[str, list[Thing]] = {}
+    for thing in group:
+        for body in bodies_with_load(trace, thing):
+            members.setdefault(body, []).append(thing)
+    return members
+
+
+def _is_overlapping(trace: Trace, bodies: tuple[int, int], geoms: list[tuple[int, int]]) -> np.ndarray:
+    """By more than a soft contact gives way, so that a wheel's outer shape may stand on the floor. Shape (N,)."""
+    gap = Gap(trace, geoms, np.array([-PASSED_THROUGH]))
+    return trace.memo(("overlapping", bodies), lambda: gap.over_time(Ask()) < 0)

@@ -1,0 +1,61 @@
+"""A repair to a model makes unknown the conditions about contact and distance that rest on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from embodied_evals.grading.invented_masses import why_force_is_a_guess
+from embodied_evals.grading.margins import Margin, hidden, unproven
+from embodied_evals.grading.members import Members, arguments, worse_when_closer
+from embodied_evals.grading.pressing import recorded_force
+from embodied_evals.grading.trace import Trace
+from embodied_evals.scene.layout import Thing
+from embodied_evals.scene.world import Stage
+from embodied_evals.spec.formula import Call, Comparison, calls
+from embodied_evals.spec.vocabulary import OF_PAIRS
+
+_OF_MASSES = ("force", "impulse")
+
+
+def unless_repaired(margin: Margin, atom: Call | Comparison, trace: Trace, members: Members, negated: bool) -> Margin:
+    """The margin of a condition, of which nothing that rests on a repair counts. `negated`: the rule is to avoid it."""
+    stage = trace.frames.stage
+    if not stage.repairs or not trace.is_simulated or stage.scene.gymnasium:
+        return margin
+    for_rule = ~margin if negated else margin
+    for call in (call for call in calls(atom) if call.name in OF_PAIRS):
+        first, second = arguments(call, trace, members)
+        if call.name in _OF_MASSES:
+            for_rule = _unless_guessed(for_rule, trace, first, second)
+        if pair := kept_apart(stage, call, first, second):
+            why = (
+                f"{pair[0]} and {pair[1]} overlap at the start, so they were kept from colliding. "
+                "If that is by design, confirm the pair under `ignore_collisions`"
+            )
+            # One more pair could only bring the two sides closer, and make them press harder.
+            failure_stands = call in worse_when_closer(atom, negated)
+            for_rule = unproven(for_rule, why) if failure_stands else hidden(for_rule, np.ones(trace.count, bool), why)
+    return ~for_rule if negated else for_rule
+
+
+def kept_apart(stage: Stage, call: Call, first: Sequence[Thing], second: Sequence[Thing]) -> tuple[str, str] | None:
+    """Two links, one of each group, that a repair keeps from colliding. In a distance, a tool is only its point."""
+    a, b = (
+        {body for thing in side if (call.name, thing.kind) != ("distance", "tool") for body in thing.bodies}
+        for side in (first, second)
+    )
+    for one, other in (pair for repair in stage.repairs for pair in repair.kept_apart):
+        if (one in a and other in b) or (one in b and other in a):
+            return one, other
+    return None
+
+
+def _unless_guessed(margin: Margin, trace: Trace, first: Sequence[Thing], second: Sequence[Thing]) -> Margin:
+    """It cannot pass. It can still fail at a time when nothing with a guessed mass presses."""
+    for side, other in ((first, second), (second, first)):
+        for thing in side:
+            if why := why_force_is_a_guess(trace, thing):
+                margin = hidden(unproven(margin, why), recorded_force(trace, [thing], other) > 0, why)
+    return margin
