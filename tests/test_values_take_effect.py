@@ -309,6 +309,12 @@ def test_a_value_that_acts_only_through_another_or_is_the_scenes_own_is_accepted
     assert len(run(task(objects=CUBE, pushes=GUST, vary=vary, cases=[case]), cases=2).verdicts) >= 2
 
 
+def test_a_saved_case_may_hold_the_time_of_a_push_that_it_starts_after():
+    pushes = {"gust": GUST["gust"] | {"force": [0, 5, 0]}}
+    case = {"name": "late", "gust.at": 0.02, "start.time": 9}
+    assert run(task(pushes=pushes, cases=[case])).verdicts[0].state_hash
+
+
 def test_a_key_that_nothing_reads_is_refused(monkeypatch):
     list_keys = Stage._list_state_keys
     monkeypatch.setattr(Stage, "_list_state_keys", lambda stage: (list_keys(stage), stage.keys.add("gravity")))

@@ -48,9 +48,10 @@ def check_effects(stage: Stage, listed: Sequence[tuple[Values, Place]]) -> None:
     for key, distribution in vary.items():
         if _is_idle(stage, key, _tried(distribution), bases):
             raise InputError(no_effect(stage, key), stage.task.source.place("vary", key))
-    for key in dict.fromkeys(key for values, _ in listed for key in values):
+    # A saved case has all the values of its trial, even the time of a push that was over before its start.
+    for key in dict.fromkeys(key for values, _ in listed for key in values if key not in vary):
         cases = [(values, place) for values, place in listed if key in values]
-        if all(_is_idle(stage, key, _around(values[key]), [values]) for values, _ in cases):
+        if all(_is_idle(stage, key, _around(values[key]), [values, {}]) for values, _ in cases):
             raise InputError(no_effect(stage, key), cases[0][1])
 
 
