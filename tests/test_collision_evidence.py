@@ -72,7 +72,7 @@ def test_an_explicit_pair_is_evidence():
     assert passed(drive(task)) == {"gentle": False}
 
 
-PARTLY = [{"hull": OTHER_MASK}, {"contact": '<exclude body1="cart" body2="wall"/>'}]
+PARTLY = [{"hull": OTHER_MASK}, {"hull": UNFELT}, {"contact": '<exclude body1="cart" body2="wall"/>'}]
 
 
 @pytest.mark.parametrize("model", PARTLY)

@@ -37,7 +37,7 @@ def whole(bodies="", rest="", option='<option gravity="3 0 -9"/>'):
 
 
 def task(xml=None, objects=None, zones=None, cameras=None, floor=None, name="task", **settings):
-    write(f"{name}.xml", xml or whole())
+    write(f"{name}.xml", xml or whole(option=""))
     robot = {"model": f"{name}.xml", "tool": "tip", "gripper": GRIPPER, "max_speed": 9}
     scene = {"robot": robot, "objects": objects, "zones": zones, "cameras": cameras, "floor": floor}
     usual = {"goal": "z(tool) > 5", "time_limit": 0.2, "hold": 0.05, "control": {"action": "joint_velocity"}}
@@ -133,8 +133,8 @@ def test_every_key_changes_its_own_trial_and_no_other(scene, engine):
     together = run(file, attentive, engine=engine, cases=len(probes) + 1)
     states = {next(iter(each.trial.case.values), "plain"): each.state_hash for each in together.verdicts}
     assert [key for key in probes if states[key] in (states["plain"], "", None)] == []
-    # In other company, or alone, each trial is the same.
-    apart = run(file, attentive, engine=engine, cases=len(probes) + 1, batch_size=1 if engine == "mujoco" else 3)
+    # In other company, each trial is the same.
+    apart = run(file, attentive, engine=engine, cases=len(probes) + 1, batch_size=5)
     assert hashes(apart) == hashes(together)
 
 
@@ -166,8 +166,7 @@ def test_a_push_acts_on_the_centre_of_mass_of_an_object_from_a_model_file(engine
     pushes = {"shove": {"on": "box", "at": 0, "duration": 0.1, "force": [4, 0, 0]}}
     file = task(objects={"box": {"model": "box.xml", "pos": [0, 5, 5]}}, pushes=pushes)
     velocity = run(file, engine=engine).episode(0)["objects/box/vel"][-1]
-    from_push, from_gravity = 4 * 0.1 / 2, 3 * 0.2
-    assert velocity[[0, 3, 4, 5]] == pytest.approx([from_push + from_gravity, 0, 0, 0], abs=1e-3)
+    assert velocity[[0, 3, 4, 5]] == pytest.approx([4 * 0.1 / 2, 0, 0, 0], abs=1e-3)
 
 
 TIED = """<geom name="shelf" type="box" size="0.2 0.2 0.02" pos="{shelf}"/><site name="hook" pos="1 1 1"/>

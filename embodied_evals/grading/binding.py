@@ -9,6 +9,7 @@ from embodied_evals.errors import InputError, unknown
 from embodied_evals.grading.limits import unstated_limit
 from embodied_evals.grading.repaired import kept_apart
 from embodied_evals.scene.collision_filter import can_collide
+from embodied_evals.scene.flexes import flex_bodies
 from embodied_evals.scene.layout import Thing
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.formula import Call, Comparison, Constant, Formula, Logic, Temporal, calls
@@ -173,7 +174,7 @@ def _geoms(things: Sequence[Thing], stage: Stage) -> list[int]:
 
 
 def _has_flex(stage: Stage, things: Sequence[Thing]) -> bool:
-    bodies = {stage.layout.body_names[body] for body in stage.raw.flex_vertbodyid}
+    bodies = {stage.layout.body_names[body] for flex in range(stage.raw.nflex) for body in flex_bodies(stage.raw, flex)}
     return any(thing.bodies & bodies for thing in things)
 
 

@@ -13,6 +13,7 @@ import mujoco
 import numpy as np
 
 from embodied_evals.scene.collision_filter import Geoms, can_collide, explicit_pairs
+from embodied_evals.scene.flexes import flex_bodies
 from embodied_evals.scene.layout import Layout
 from embodied_evals.spec.scene import Scene
 
@@ -112,8 +113,7 @@ def _contacts_of_flexes(model: mujoco.MjModel, layout: Layout, name: str, fricti
     geoms = np.array(thing.geoms, dtype=int)
     for flex in np.flatnonzero(model.flex_contype | model.flex_conaffinity).tolist():
         label = f"the flex {mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, flex)!r}"
-        vertices = model.flex_vertbodyid[model.flex_vertadr[flex] :][: model.flex_vertnum[flex]]
-        if not thing.bodies.isdisjoint(layout.body_names[body] for body in vertices):
+        if not thing.bodies.isdisjoint(layout.body_names[body] for body in flex_bodies(model, flex)):
             yield f"it holds {label}, whose friction only the model file can set. Set it there"
         masks = model.geom_contype[geoms] & model.flex_conaffinity[flex]
         masks |= model.geom_conaffinity[geoms] & model.flex_contype[flex]

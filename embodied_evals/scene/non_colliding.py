@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from embodied_evals.scene.collision_filter import can_approach, can_collide
+from embodied_evals.scene.compiler import prefix
 
 if TYPE_CHECKING:
     from embodied_evals.scene.world import Stage
@@ -43,15 +44,20 @@ def _find(stage: Stage) -> BodyPairs:
 
 
 def _owners(stage: Stage) -> np.ndarray:
-    """For each body, a number that it shares with the rest of its robot or object, shape (bodies,)."""
+    """For each body, a number that it shares with the rest of its robot or object, shape (bodies,).
+
+    Arms on one trunk share it too.
+    """
     owners = stage.raw.body_rootid.copy()
     for robot in stage.layout.robots:
-        owners[np.isin(stage.layout.body_names, list(robot.thing.bodies))] = robot.thing.body
+        own = owners[np.isin(stage.layout.body_names, list(robot.thing.bodies))]
+        owners[np.isin(owners, own)] = own.min()
     return owners
 
 
 def _excused(stage: Stage) -> set[frozenset[str]]:
     excused = {frozenset(pair) for repair in stage.repairs for pair in repair.kept_apart}
-    for robot in stage.layout.robots:
-        excused.update(frozenset(robot.prefix + link for link in pair) for pair in robot.settings.ignore_collisions)
+    for name, robot in stage.scene.all_robots.items():
+        start = prefix(stage.scene, name)
+        excused.update(frozenset(start + link for link in pair) for pair in robot.ignore_collisions)
     return excused
