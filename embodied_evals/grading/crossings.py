@@ -12,6 +12,7 @@ from embodied_evals.grading.grip import recent_mean
 from embodied_evals.grading.loads import Part, when_between
 from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.layout import Thing
+from embodied_evals.scene.non_colliding import pairs_that_count
 from embodied_evals.spec.vocabulary import CONTACT_WINDOW
 
 _STRIDE = 0.005
@@ -53,7 +54,7 @@ def _fast_pairs(trace: Trace, a: Sequence[Thing], b: Sequence[Thing]) -> Iterato
     sides = [[(thing, body) for thing in group for body in bodies_with_load(trace, thing)] for group in (a, b)]
     first, second = (np.array([names.index(body) for _, body in side], dtype=int) for side in sides)
     for i, j in np.argwhere(could_cross[np.ix_(first, second)]).tolist():
-        if stage.can_meet(first[i], second[j]):
+        if stage.can_meet(first[i], second[j]) and pairs_that_count(stage, first[i], second[j]):
             yield sides[0][i], sides[1][j]
 
 
@@ -98,7 +99,7 @@ def _crossed(trace: Trace, one: str, other: str) -> list[int]:
         # A contact can slow a shape down, and still let it through.
         is_fast = recent_mean(trace, is_fast.astype(float)) > 0
         is_fast[:: frames.stretch] = False
-        pairs = [(g, h) for g in frames.stage.solids[a] for h in frames.stage.solids[b]]
+        pairs = pairs_that_count(frames.stage, a, b)
         found, clear_until = [], -np.inf
         for sample in np.flatnonzero(is_fast).tolist() if pairs else ():
             if travel[sample] >= clear_until:

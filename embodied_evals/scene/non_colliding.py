@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from typing import TYPE_CHECKING
 
@@ -14,13 +15,14 @@ if TYPE_CHECKING:
     from embodied_evals.scene.world import Stage
 
 BodyPairs = dict[tuple[int, int], list[tuple[int, int]]]
-"""For two bodies, the lower first, pairs of their geoms."""
+"""For two bodies, pairs of their geoms."""
 
 _found: weakref.WeakKeyDictionary[Stage, BodyPairs] = weakref.WeakKeyDictionary()
+_counted: weakref.WeakKeyDictionary[Stage, BodyPairs] = weakref.WeakKeyDictionary()
 
 
 def non_colliding(stage: Stage) -> BodyPairs:
-    """Those that rules must look out for. It is empty where everything collides.
+    """Those that rules must look out for, the lower body first. It is empty where everything collides.
 
     What a file filters within one robot or one object is its design. So are the pairs under `ignore_collisions`, and a
     repair answers for those that it keeps apart. The model of a Gymnasium environment lacks the real masks.
@@ -28,6 +30,24 @@ def non_colliding(stage: Stage) -> BodyPairs:
     if stage not in _found:
         _found[stage] = {} if stage.scene.gymnasium else _find(stage)
     return _found[stage]
+
+
+def without_filtered(stage: Stage, pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Some pairs of geoms, but for those of one robot or object that its file keeps from colliding."""
+    if stage.scene.gymnasium or not pairs:
+        return pairs
+    geoms, (first, second) = np.unique(pairs), np.transpose(pairs)
+    collides = can_collide(stage.raw, geoms, geoms)[np.searchsorted(geoms, first), np.searchsorted(geoms, second)]
+    owners = _owners(stage)[stage.raw.geom_bodyid]
+    return list(itertools.compress(pairs, collides | (owners[first] != owners[second])))
+
+
+def pairs_that_count(stage: Stage, a: int, b: int) -> list[tuple[int, int]]:
+    """The pairs of solid geoms of two bodies that rules about contact go by."""
+    known = _counted.setdefault(stage, {})
+    if (a, b) not in known:
+        known[a, b] = without_filtered(stage, list(itertools.product(stage.solids[a], stage.solids[b])))
+    return known[a, b]
 
 
 def _find(stage: Stage) -> BodyPairs:
