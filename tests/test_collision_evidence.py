@@ -108,6 +108,13 @@ def test_pairs_that_are_confirmed_or_within_the_robot_stay_out_of_rules():
     assert non_colliding(stage) == {}
 
 
+def test_links_that_their_own_file_filters_may_overlap_at_any_speed():
+    inside_the_hull = f'/><geom size="0.05" pos="0.3 0 -1.1" {OTHER_MASK}'
+    rules = {"touch": "never(touching(robot, robot))", "force": "force(robot, robot) < 1"}
+    verdict = drive(cart(rules, vane=inside_the_hull), to=-1)
+    assert passed(verdict) == {"touch": True, "force": True}
+
+
 @pytest.mark.parametrize("name", ["cube-to-tray", "lift-cube"])
 def test_there_is_nothing_to_look_out_for_where_everything_collides(name):
     assert non_colliding(world.Stage(load_task(name))) == {}

@@ -22,7 +22,7 @@ from embodied_evals.scene.joints import SLIDE
 from embodied_evals.scene.layout import Layout, Thing
 from embodied_evals.scene.model_files import compiled
 from embodied_evals.scene.names import Names
-from embodied_evals.scene.non_colliding import non_colliding
+from embodied_evals.scene.non_colliding import non_colliding, without_filtered
 from embodied_evals.scene.people import walk, walk_ends
 from embodied_evals.scene.placements import Placements, place
 from embodied_evals.scene.rotations import orientation
@@ -199,7 +199,7 @@ class Stage:
                 for h in second
                 if self.can_meet(body[g], body[h]) or (min(body[g], body[h]), max(body[g], body[h])) in passing
             }
-            self._pairs[key] = list(pairs.values())
+            self._pairs[key] = without_filtered(self, [*pairs.values()]) if of_contact else [*pairs.values()]
         return self._pairs[key]
 
     @cached_property
