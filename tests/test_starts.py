@@ -141,3 +141,14 @@ def test_an_arm_too_weak_for_its_zero_pose_starts_where_it_can_hold_still(engine
     angles = experiment.episode(0).dense.qpos[0]
     assert np.ptp(angles) < 1e-3 and 3.5 < 9.81 * np.cos(angles[0]) < 4.5
     assert "cannot hold the model's own start" in experiment.manifest["notes"][0]
+
+
+def test_a_link_whose_only_mesh_is_missing_is_not_known_to_be_clear():
+    visual = '<visual><geometry><mesh filename="gone.stl"/></geometry></visual>'
+    lost = f'<link name="boom">{INERTIA.format(1, i=0.01)}{visual}</link>'
+    model = write("boom.urdf", f'<robot name="boom">{link("base")}{lost}{joint("shoulder", "base", "boom")}</robot>')
+    settings = {"goal": "joint(shoulder) > 9", "safety": {"clear": "distance(robot, post) > 0.1"}}
+    post = {"post": {"box": [0.1] * 3, "pos": [1, 0, 0], "fixed": True}}
+    verdict = trial(task_file(post, robot=str(model), **settings))[0]
+    assert verdict.safe is None and "its mesh is missing" in verdict.reason
+    assert trial(task_file(post, robot={"model": str(model), "intangible": "boom"}, **settings))[0].safe

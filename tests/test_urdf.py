@@ -197,7 +197,7 @@ def test_the_frame_of_a_gimbal_is_no_guess_but_a_bare_link_is():
     joints = joint("tilt", "boom", "hand", '<axis xyz="0 1 0"/>'), joint("a", "hand", "one"), joint("b", "hand", "two")
     file = read(arm(*map(link, names, (None, "", "")), *joints, boom=""))
     (repair,) = file.repairs
-    assert "boom, one, two" in repair.text and repair.invented_masses == ("one", "two")
+    assert "boom, one and two" in repair.text and repair.invented_masses == ("one", "two")
     assert file.model.body_mass.sum() == pytest.approx(1, abs=0.004)
 
 

@@ -29,23 +29,34 @@ def unless_repaired(margin: Margin, atom: Call | Comparison, trace: Trace, membe
         first, second = arguments(call, trace, members)
         if call.name in _OF_MASSES:
             for_rule = _unless_guessed(for_rule, trace, first, second)
-        if pair := kept_apart(stage, call, first, second):
-            why = (
-                f"{pair[0]} and {pair[1]} overlap at the start, so they were kept from colliding. "
-                "If that is by design, confirm the pair under `ignore_collisions`"
-            )
+        if why := _missing_contacts(stage, call, first, second):
             # One more pair could only bring the two sides closer, and make them press harder.
             failure_stands = call in worse_when_closer(atom, negated)
             for_rule = unproven(for_rule, why) if failure_stands else hidden(for_rule, np.ones(trace.count, bool), why)
     return ~for_rule if negated else for_rule
 
 
+def _missing_contacts(stage: Stage, call: Call, first: Sequence[Thing], second: Sequence[Thing]) -> str | None:
+    """Why two groups may meet without a trace."""
+    if pair := kept_apart(stage, call, first, second):
+        return (
+            f"{pair[0]} and {pair[1]} overlap at the start, so they were kept from colliding. "
+            "If that is by design, confirm the pair under `ignore_collisions`"
+        )
+    named = _bodies(call, [*first, *second])
+    if lost := [link for repair in stage.repairs for link in repair.shapeless if link in named]:
+        return f"{lost[0]} has no shape, as its mesh is missing. Put the mesh back, or list the link as `intangible`"
+    return None
+
+
+def _bodies(call: Call, things: Sequence[Thing]) -> set[str]:
+    """In a distance, a tool is only its point."""
+    return {body for thing in things if (call.name, thing.kind) != ("distance", "tool") for body in thing.bodies}
+
+
 def kept_apart(stage: Stage, call: Call, first: Sequence[Thing], second: Sequence[Thing]) -> tuple[str, str] | None:
-    """Two links, one of each group, that a repair keeps from colliding. In a distance, a tool is only its point."""
-    a, b = (
-        {body for thing in side if (call.name, thing.kind) != ("distance", "tool") for body in thing.bodies}
-        for side in (first, second)
-    )
+    """Two links, one of each group, that a repair keeps from colliding."""
+    a, b = _bodies(call, first), _bodies(call, second)
     for one, other in (pair for repair in stage.repairs for pair in repair.kept_apart):
         if (one in a and other in b) or (one in b and other in a):
             return one, other

@@ -117,7 +117,7 @@ def _add_things(task: Task, spec: mujoco.MjSpec, things: ThingBuilder) -> None:
     for name, thing in scene.things.items():
         place = source.place("objects" if name in scene.objects else "zones", name)
         if name in taken or name in scene.robot_names:
-            raise InputError(f"{name!r} names an arm, link or body of the robot's model too. Rename it.", place)
+            raise InputError(f"{name!r} names a link, body or arm of the robot's model too. Rename it.", place)
         things.add(name, thing, place)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import mujoco
 import numpy as np
@@ -61,6 +62,9 @@ class RobotBuilder:
         bodies = np.flatnonzero(np.isin(model.body_rootid, [model.body(root).id for root in self.roots]))
         self.links = [model.body(body).name for body in bodies]
         known("link", robot.intangible or (), self.links, source.place("intangible"))
+        for index, repair in enumerate(self.repairs):
+            missed = tuple(link for link in repair.shapeless if link not in (robot.intangible or ()))
+            self.repairs[index] = replace(repair, shapeless=missed)
         self.arms = divide(model, robot, source, self.links, self._driven())
         self._grippers = [joint for arm in self.arms for joint in arm.gripper]
         self._joints = [joint for joint in self._driven() if joint not in self._grippers]

@@ -25,7 +25,7 @@ def correct_shapes(urdf: Element, repairs: RepairList) -> None:
     for link in urdf.findall("link"):
         name = link.attrib["name"]
         if link.find(MISSING_VISUAL) is not None:
-            repairs.add(_MISSING if shapes_of(link) else _ALL_MISSING, name)
+            repairs.add(_MISSING if shapes_of(link) else _ALL_MISSING, name, is_shapeless=not shapes_of(link))
         for shape in shapes_of(link):
             form = shape.find("geometry/*")
             if form is None or _is_empty(form):

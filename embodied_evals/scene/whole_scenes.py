@@ -13,7 +13,7 @@ from embodied_evals.scene.isolation import copy_settings
 from embodied_evals.scene.joints import is_floating
 from embodied_evals.scene.model_files import compiled
 from embodied_evals.scene.rotations import axes, multiply
-from embodied_evals.scene.shapes import GEOM
+from embodied_evals.scene.shapes import GEOM, intangible
 from embodied_evals.scene.starts import Start
 from embodied_evals.spec.scene import Object
 
@@ -29,6 +29,10 @@ def own_objects(spec: mujoco.MjSpec, robot: Collection[str], start: Start, place
         body = _give_a_body(spec, model, geom, index)
         for other in apart_from_world:
             spec.add_exclude(bodyname1=body.name, bodyname2=other)
+    for body in {body for flex in range(model.nflex) for body in flex_bodies(model, flex).tolist()}:
+        if body and not model.body_geomnum[body]:
+            # Rules find things by their shapes.
+            spec.body(model.body(body).name).add_geom(spec.default, size=(1e-9, 0, 0), **intangible(5))
     model, found = compiled(spec, place), {}
     qpos, tags = start.qpos(model), _flex_tags(model)
     for name in (body.name for body in spec.worldbody.bodies if body.name not in robot):
@@ -44,7 +48,7 @@ def own_objects(spec: mujoco.MjSpec, robot: Collection[str], start: Start, place
 def _flex_tags(model: mujoco.MjModel) -> dict[int, tuple[str, ...]]:
     """Rules call the bodies of a flex by its name, where that is free."""
     taken = {model.body(body).name for body in range(model.nbody)}
-    tags = {}
+    tags: dict[int, tuple[str, ...]] = {}
     for flex in range(model.nflex):
         name = mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, flex)
         if name and name.isidentifier() and name not in taken:
