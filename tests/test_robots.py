@@ -299,13 +299,14 @@ def test_a_faulty_model_is_refused_by_name(text, settings, message):
     ("old", "new", "feature"),
     [
         ('type="box"', 'type="ellipsoid"', "of type ellipsoid"),
-        ('mass="5"', 'mass="5" condim="6"', "condim 6"),
-        ('type="slide"', 'type="slide" stiffness="3"', "the spring of the joint 'rail'"),
+        ('mass="5"', 'mass="5" adhesion="1"', "adhesion on the shape 0 of 'cart'"),
+        ('type="slide"', 'type="slide" stiffness="3 1"', "a nonlinear spring on the joint 'rail'"),
         ("</body>", '<body><joint name="hip" type="ball"/><geom size="0.1"/></body></body>', "the ball joint 'hip'"),
         (
-            "<actuator>",
-            '<equality><connect name="tie" body1="cart" anchor="0 0 0"/></equality><actuator>',
-            "connect equality 'tie'",
+            "</body></worldbody>",
+            '<body><joint name="dial"/><geom size="0.1"/></body></body></worldbody>'
+            '<equality><joint name="cam" joint1="dial" joint2="rail" polycoef="0 1 1"/></equality>',
+            "joint equality 'cam', which is not linear",
         ),
         (
             "<actuator>",

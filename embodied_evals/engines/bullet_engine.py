@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
-import copy
 import importlib.metadata
-import itertools
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 import mujoco
 import numpy as np
-from mujoco.batch import Batch
 
 from embodied_evals.engines.bullet_friction import worst_departure
-from embodied_evals.engines.bullet_model import Tree, unsupported, write_tree
+from embodied_evals.engines.bullet_gravity import Compensation
+from embodied_evals.engines.bullet_joints import actuator_armature
+from embodied_evals.engines.bullet_model import MOST_JOINTS, MOST_LINKS, Description, Tree, top_bodies, write_tree
 from embodied_evals.engines.bullet_servos import stable_servos, unsupported_actuators
+from embodied_evals.engines.bullet_stability import steadied
+from embodied_evals.engines.bullet_support import unsupported
+from embodied_evals.engines.bullet_surfaces import Surfaces
 from embodied_evals.engines.bullet_world import RUNAWAY, Log, Simulation, bullet
 from embodied_evals.engines.interface import Command, Stretch
 from embodied_evals.errors import InputError
 from embodied_evals.scene import rotations
-from embodied_evals.scene.robots import SLIDE
 from embodied_evals.scene.sensing import Sensing
-from embodied_evals.scene.shapes import is_solid
 from embodied_evals.scene.world import Stage, World
-from embodied_evals.spec.vary import POSE_KEYS
 
 _FROM_XYZW = [3, 0, 1, 2]
-_PLACING = (*POSE_KEYS, "friction", "color", "speed", "wait", "path", "vel")
 _idle_clients: list[int] = []
 
 
@@ -40,29 +38,29 @@ class BulletEngine:
 
     def __init__(self, stage: Stage, threads: int = 1) -> None:
         self.stage, model = stage, stage.model
-        if missing := [*unsupported_actuators(stage), *unsupported(stage, Sensing(stage).sensors)]:
-            more = f"; and {len(missing) - 5} more" if len(missing) > 5 else ""
-            cause = f"PyBullet cannot express {'; '.join(missing[:5])}{more}. Use --engine mujoco, or change the model."
-            raise InputError(cause, stage.task.scene_source.place())
-        self.rotor, self.kp, self.kv = stable_servos(stage)
-        self._weighed = weighed = copy.copy(model)
-        slides = np.flatnonzero(model.jnt_type == SLIDE)
-        np.add.at(weighed.body_mass, model.jnt_bodyid[slides], self.rotor[model.jnt_dofadr[slides]])
-        weighed.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONSTRAINT | mujoco.mjtDisableBit.mjDSBL_SENSOR
-        self._scales = Batch(weighed, 1, nthread=1)
-        solid = set(model.geom_bodyid[is_solid(model)].tolist())
-        self.roots = sorted({int(model.body_rootid[body]) for body in (*solid, *np.flatnonzero(model.body_weldid))})
-        self.apart = [(a, b) for a, b in itertools.combinations(sorted(solid), 2) if not _collide(stage, a, b)]
+        self._refuse([*unsupported_actuators(stage), *unsupported(model, Sensing(stage).sensors)])
+        rotor, self.kp, kv = stable_servos(stage)
+        self.rotor, self.kv = steadied(stage, rotor + actuator_armature(model), self.kp, kv)
+        self._compensation = Compensation(stage, self.rotor)
         self._folder = tempfile.TemporaryDirectory(prefix="embodied-evals-")
-        self._trees: dict[int, tuple[Tree, str]] = {}
+        self._description, self._surfaces = Description(model), Surfaces(model)
+        self._trees = {roots: self._write(model, roots, self._surfaces, "body") for roots in top_bodies(model)}
         self._clients: list[int] = []
         weakref.finalize(self, _idle_clients.extend, self._clients)
+
+    def _refuse(self, features: list[str]) -> None:
+        if features:
+            more = f"; and {len(features) - 5} more" if len(features) > 5 else ""
+            listed = "; ".join(features[:5]) + more
+            cause = f"PyBullet cannot express {listed}. Use --engine mujoco, or change the model."
+            raise InputError(cause, self.stage.task.scene_source.place())
 
     def caveats(self, worlds: Sequence[World]) -> list[str]:
         chosen = [
             world for world in worlds if not world.values or any(key.endswith(".friction") for key in world.values)
         ]
-        return list(filter(None, [max(worst_departure(self.stage, world.model) for world in chosen[:20])[1]]))
+        _, sentence = max((worst_departure(world.model) for world in chosen[:20]), default=(0.0, ""))
+        return [sentence] if sentence else []
 
     def controls(self, ids: np.ndarray) -> None:
         return None
@@ -70,27 +68,36 @@ class BulletEngine:
     def reset(self, worlds: Sequence[World]) -> None:
         while len(self._clients) < len(worlds):
             self._clients.append(_idle_clients.pop() if _idle_clients else bullet.connect(bullet.DIRECT))
-        self._sims = [
-            Simulation(world, (self._tree(world, root) for root in self.roots), self.apart, client)
-            for world, client in zip(worlds, self._clients, strict=False)
-        ]
+        self._sims = []
+        for world, client in zip(worlds, self._clients, strict=False):
+            surfaces = Surfaces(world.model)
+            trees = self._trees_of(world.model, surfaces)
+            self._sims.append(Simulation(world, trees, surfaces, self._compensation, client))
+        self._compensation.reset(worlds)
         self._qpos, self._qvel = map(np.array, zip(*(world.start for world in worlds), strict=True))
 
     def state(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._qpos[ids], self._qvel[ids]
 
-    def _tree(self, world: World, root: int) -> tuple[Tree, str]:
-        """A top body's URDF file. It is written once, unless the case changes the body's shape or mass."""
-        name, folder = self.stage.layout.body_names[root], Path(self._folder.name)
-        is_own = any(key.startswith(f"{name}.") and key[len(name) + 1 :] not in _PLACING for key in world.values)
-        is_own &= name in world.scene.objects
-        if is_own or root not in self._trees:
-            tree, text = write_tree(world.model if is_own else self.stage.model, root, self.rotor, folder)
-            (path := folder / f"{'case' if is_own else 'body'}{root}.urdf").write_bytes(text)
-            if is_own:
-                return tree, str(path)
-            self._trees[root] = tree, str(path)
-        return self._trees[root]
+    def _trees_of(self, model: mujoco.MjModel, surfaces: Surfaces) -> Iterator[tuple[Tree, str]]:
+        """Each tree of a case's model, with its URDF file. The task's own file serves where nothing in it differs."""
+        description = Description(model)
+        changed = self._description.changed_roots(description)
+        regrouped = set(surfaces.each) ^ set(self._surfaces.each)
+        changed.update(int(model.body_rootid[surface.body]) for surface in regrouped)
+        for roots, written in self._trees.items():
+            has_moved = len(roots) > 1 and self._description.has_moved(description, roots)
+            yield self._write(model, roots, surfaces, "case") if has_moved or changed.intersection(roots) else written
+
+    def _write(self, model: mujoco.MjModel, roots: tuple[int, ...], surfaces: Surfaces, stem: str) -> tuple[Tree, str]:
+        folder = Path(self._folder.name)
+        tree, text = write_tree(model, roots, surfaces, self.rotor, folder)
+        if not tree.fits:
+            name = model.body(roots[0]).name
+            self._refuse([f"{name!r}, which has over {MOST_JOINTS} joints or {MOST_LINKS} links with joints or shapes"])
+        path = folder / f"{stem}{roots[0]}.urdf"
+        path.write_bytes(text)
+        return tree, str(path)
 
     def step(self, ids: np.ndarray, command: Command) -> Stretch:
         count, steps = command.position.shape[:2]
@@ -100,7 +107,7 @@ class BulletEngine:
         if command.torque is not None:
             gains = np.isnan(command.torque) * 1.0
             feeds = np.where(gains[:, None] > 0, feeds, command.torque[:, None])
-        feeds = feeds + self._weights(ids, steps)
+        feeds = self._compensation.added_to(feeds, ids, self._qpos[ids], self._qvel[ids])
         log = Log()
         for row, (sim, feed, kp, kv) in enumerate(
             zip(ids.tolist(), feeds.tolist(), (gains * self.kp).tolist(), (gains * self.kv).tolist(), strict=True)
@@ -125,20 +132,6 @@ class BulletEngine:
             qpos, qvel.take(own.dofs, axis=2), torque[..., : len(own)], patches, np.array(log.edges), unstable
         )
 
-    def _weights(self, ids: np.ndarray, steps: int) -> np.ndarray | float:
-        """The torques that compensate gravity, shape (n, steps, joints): even from now to where the motion leads."""
-        model, driven, count = self._weighed, self.stage.layout.driven, len(ids)
-        if not model.body_gravcomp.any():
-            return 0.0
-        if self._scales.nsim < 2 * count:
-            self._scales = Batch(model, 2 * count, nthread=1)
-        qpos, torque = self._scales.bind("qpos"), self._scales.bind("qfrc_gravcomp")
-        qpos[: 2 * count] = np.tile(self._qpos[ids], (2, 1))
-        qpos[count : 2 * count, driven.qpos] += self._qvel[ids][:, driven.dofs] * self.stage.task.period
-        self._scales.forward(np.arange(2 * count), mujoco.mjtStage.mjSTAGE_VEL)
-        now, then = torque[: 2 * count, driven.dofs].reshape(2, count, 1, -1)
-        return now + (then - now) * (np.arange(steps) / steps)[:, None]
-
     def _free_bodies(self, ids: np.ndarray, log: Log, qpos: np.ndarray, qvel: np.ndarray) -> None:
         """PyBullet gives the pose and velocity of the frame of inertia. These are the body's own."""
         count, steps, free = len(ids), qpos.shape[1], self._sims[0].free
@@ -160,9 +153,3 @@ class BulletEngine:
             (turn[:, -1] * speeds[..., None, 3:]).sum(-1),
         )
         qvel[:, columns[:, 1:] + np.arange(6)] = np.concatenate([linear, spin], axis=-1)
-
-
-def _collide(stage: Stage, a: int, b: int) -> bool:
-    model = stage.model
-    masks = model.body_contype[a] & model.body_conaffinity[b] or model.body_contype[b] & model.body_conaffinity[a]
-    return bool(masks and (model.body_weldid[a] or model.body_weldid[b]) and stage.can_meet(a, b))

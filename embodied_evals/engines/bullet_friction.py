@@ -1,52 +1,91 @@
-"""PyBullet multiplies the frictions of two bodies. These are the values whose products best give the model's own."""
+"""PyBullet multiplies the frictions of two links. These are the values whose products best give the model's own."""
 
 from __future__ import annotations
 
-import itertools
+import statistics
 from collections.abc import Callable
 
 import mujoco
 import numpy as np
 
-from embodied_evals.scene.shapes import is_solid
-from embodied_evals.scene.world import Stage
+from embodied_evals.engines.bullet_joints import can_move
+from embodied_evals.engines.bullet_surfaces import Surfaces
+from embodied_evals.scene.joints import FREE
 
-_MIX: dict[int, Callable[[float, float], float]] = {0: max, 1: lambda a, b: (a * b) ** 0.5, 2: min}
+_MIX: dict[int, Callable[..., np.ndarray]] = {0: np.maximum, 1: lambda a, b: np.sqrt(a * b), 2: np.minimum}
 _CLOSE_ENOUGH = 0.05
+_KINDS = ("frictions", "torsional frictions", "rolling frictions")
+_LEAST_CONDIM = np.array([3, 4, 6])
+# Differences in each kind that are smaller than these do not matter.
+_SLIGHT = np.array([0.01, 1e-3, 1e-3])
 
 
-def frictions(stage: Stage, model: mujoco.MjModel) -> dict[int, float]:
-    """By body. What moves keeps its own value, and what is fixed is set to suit the typical thing that meets it."""
-    own = _shape_of_each_body(model)
-    values = {body: _between(model, geom, geom) for body, geom in own.items()}
-    moving = [body for body in own if model.body_weldid[body] and values[body] > 0]
-    loose = [body for body in moving if model.body(model.body_rootid[body]).name in stage.layout.loose] or moving
-    for body in own if loose else ():
-        if not model.body_weldid[body]:
-            values[body] = float(np.median([_between(model, own[body], own[other]) / values[other] for other in loose]))
+def frictions(model: mujoco.MjModel, surfaces: Surfaces) -> np.ndarray:
+    """The sliding, torsional and rolling friction of each surface, shape (surfaces, 3).
+
+    What moves keeps its own sliding friction, and what is fixed is set to suit the typical thing that meets it.
+    """
+    wanted, values = _between(model, surfaces), np.zeros((len(surfaces.each), 3))
+    moves, is_loose = can_move(model)[surfaces.bodies], _is_loose(model)[surfaces.bodies]
+    sliding = values[:, 0]
+    sliding[:] = wanted[..., 0].diagonal()
+    for index in np.flatnonzero((surfaces.pair >= 0).any(1) & ~surfaces.masks_match.any(1)).tolist():
+        sliding[index] = wanted[index, surfaces.pair[index] >= 0, 0].max()
+
+    def typical(index: int, candidates: np.ndarray, shares: np.ndarray) -> float:
+        """The median of `shares` over the sliding friction of the candidates that it meets; of loose ones if any."""
+        met = surfaces.collide[index] & candidates & (sliding > 0)
+        if (met & is_loose).any():
+            met &= is_loose
+        return statistics.median((shares[met] / sliding[met]).tolist()) if met.any() else sliding[index]
+
+    for index in np.flatnonzero(~moves).tolist():
+        sliding[index] = typical(index, moves, wanted[index, :, 0])
+    # PyBullet adds the torsional friction of each link times the sliding friction of the other. Rolling is the same.
+    for kind in (1, 2):
+        has_own = model.geom_condim[surfaces.geoms] >= _LEAST_CONDIM[kind]
+        has_own |= ((surfaces.pair >= 0) & (wanted[..., kind] > 0)).any(1)
+        for index in np.flatnonzero(has_own).tolist():
+            if (surfaces.collide[index] & (sliding > 0)).any():
+                values[index, kind] = typical(index, sliding > 0, wanted[index, :, kind] / (1 + has_own))
     return values
 
 
-def worst_departure(stage: Stage, model: mujoco.MjModel) -> tuple[float, str]:
+def worst_departure(model: mujoco.MjModel) -> tuple[float, str]:
     """How far the friction of some pair is from the model's, as a share, and a sentence on it if that matters."""
-    own, values, worst = _shape_of_each_body(model), frictions(stage, model), (_CLOSE_ENOUGH, "")
-    for a, b in itertools.combinations(own, 2):
-        if model.body_rootid[a] != model.body_rootid[b] and (model.body_weldid[a] or model.body_weldid[b]):
-            wanted, got = _between(model, own[a], own[b]), values[a] * values[b]
-            names = f"{model.body(a).name} and {model.body(b).name}"
-            sentence = f"PyBullet multiplies frictions, so that between {names} is {got:.2g}, not {wanted:.2g}."
-            worst = max(worst, (abs(got - wanted) / max(got, wanted, 0.01), sentence))
+    surfaces = Surfaces(model)
+    wanted, values = _between(model, surfaces), frictions(model, surfaces)
+    got = values[:, None] * values[:, :1]
+    got[..., 1:] = got[..., 1:] + got[..., 1:].swapaxes(0, 1)
+    departure = np.abs(got - wanted) / np.maximum(np.maximum(got, wanted), _SLIGHT)
+    root = model.body_rootid[surfaces.bodies]
+    matters = np.triu(surfaces.collide & ((root[:, None] != root) | (surfaces.pair >= 0)))
+    worst = _CLOSE_ENOUGH, ""
+    for a, b, kind in np.argwhere(matters[..., None] & (departure > _CLOSE_ENOUGH)).tolist():
+        names = " and ".join(model.body(body).name for body in surfaces.bodies[[a, b]])
+        amounts = f"{got[a, b, kind]:.2g}, not {wanted[a, b, kind]:.2g}"
+        sentence = f"PyBullet multiplies {_KINDS[kind]}, so that between {names} is {amounts}."
+        worst = max(worst, (float(departure[a, b, kind]), sentence))
     return worst
 
 
-def _shape_of_each_body(model: mujoco.MjModel) -> dict[int, int]:
-    solid = np.flatnonzero(is_solid(model))
-    by_friction = solid[np.argsort(model.geom_condim[solid], kind="stable")]
-    return dict(zip(model.geom_bodyid[by_friction].tolist(), by_friction.tolist(), strict=True))
+def _is_loose(model: mujoco.MjModel) -> np.ndarray:
+    """Whether each body is free, or part of one that is."""
+    is_free = np.zeros(model.nbody, dtype=bool)
+    is_free[model.jnt_bodyid[model.jnt_type == FREE]] = True
+    return is_free[model.body_rootid]
 
 
-def _between(model: mujoco.MjModel, a: int, b: int) -> float:
-    """MuJoCo's rule: the shape of higher priority decides, and equal ones mix."""
-    top = [geom for geom in (a, b) if model.geom_priority[geom] == model.geom_priority[[a, b]].max()]
-    mixed = _MIX[int(model.opt.fricmix)](model.geom_friction[top[0], 0], model.geom_friction[top[-1], 0])
-    return float(mixed) if model.geom_condim[top].max() > 1 else 0.0
+def _between(model: mujoco.MjModel, surfaces: Surfaces) -> np.ndarray:
+    """MuJoCo's frictions, shape (surfaces, surfaces, 3): an explicit pair's, the higher priority's, or else a mix."""
+    geoms = surfaces.geoms
+    own, condim, priority = model.geom_friction[geoms], model.geom_condim[geoms], model.geom_priority[geoms]
+    friction = _MIX[int(model.opt.fricmix)](own[:, None], own)
+    dimensions = np.maximum.outer(condim, condim)
+    high, low = np.nonzero(priority[:, None] > priority)
+    friction[high, low] = friction[low, high] = own[high]
+    dimensions[high, low] = dimensions[low, high] = condim[high]
+    is_paired = surfaces.pair >= 0
+    friction[is_paired] = model.pair_friction[surfaces.pair[is_paired], 1:4]
+    dimensions[is_paired] = model.pair_dim[surfaces.pair[is_paired]]
+    return np.where(dimensions[..., None] >= _LEAST_CONDIM, friction, 0.0)

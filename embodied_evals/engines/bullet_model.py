@@ -1,9 +1,8 @@
-"""The compiled model written as URDF for PyBullet, one file for each top body; and what that cannot express."""
+"""The compiled model written as URDF for PyBullet, one file for each tree of bodies."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,134 +11,314 @@ from xml.etree.ElementTree import Element, SubElement
 import mujoco
 import numpy as np
 
-from embodied_evals.scene.robots import BALL, FREE, SLIDE
+from embodied_evals.engines import bullet_joints as joints
+from embodied_evals.engines.bullet_meshes import hull_file
+from embodied_evals.engines.bullet_surfaces import Surfaces, colliding_geoms
+from embodied_evals.scene.joints import FREE, SLIDE
 from embodied_evals.scene.rotations import axes
-from embodied_evals.scene.shapes import is_solid
-from embodied_evals.scene.world import Stage
 
-_GEOM = {
+SHAPES = {
     int(getattr(mujoco.mjtGeom, f"mjGEOM_{name.upper()}")): name
     for name in ("plane", "sphere", "capsule", "cylinder", "box", "mesh")
 }
+# PyBullet's arrays hold 128 links, and 128 coordinates of which the base has seven.
+MOST_LINKS, MOST_JOINTS = 127, 121
 _PLANE = (400.0, 400.0, 2.0)
 _NO_MASS = 1e-6
+_FAR = 1e9
+
+
+@dataclass(frozen=True)
+class Pose:
+    """One frame in another: its origin, shape (3,), and its axes as columns, shape (3, 3)."""
+
+    pos: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    turn: np.ndarray = field(default_factory=lambda: np.eye(3))
+
+    def then(self, inner: Pose) -> Pose:
+        return Pose(self.pos + self.turn @ inner.pos, self.turn @ inner.turn)
+
+    def seen_from(self, other: Pose) -> Pose:
+        return Pose(other.turn.T @ (self.pos - other.pos), other.turn.T @ self.turn)
+
+    @property
+    def quat(self) -> np.ndarray:
+        quat = np.zeros(4)
+        mujoco.mju_mat2Quat(quat, self.turn.ravel())
+        return quat
 
 
 @dataclass
 class Tree:
-    """One PyBullet body. Its link i is moved by `joints[i]` (-1 if fixed) and is `bodies[i]` (-1 if only a helper)."""
+    """One PyBullet body. Links are numbered from 0, and its base is -1."""
 
     root: int
+    """The top body that gives the base its pose. It is the world where there are several."""
     is_free: bool
-    base: int
     joints: list[int] = field(default_factory=list)
-    bodies: list[int] = field(default_factory=list)
+    """The joint that moves each link, or -1 if it is fixed."""
+    links: dict[int, int] = field(default_factory=dict)
+    """The link that each body is, or is merged into."""
+    poses: dict[int, Pose] = field(default_factory=dict)
+    """Each body's frame in its link's frame of inertia, which is the frame that PyBullet works in."""
+    surfaces: dict[int, int] = field(default_factory=dict)
+    """The link of each surface, by the surface's first shape."""
     moments: dict[int, np.ndarray] = field(default_factory=dict)
     """Each link's principal inertias, to set after loading: with a rotor's added, the loader would refuse them."""
+    base_inertia_frame: list[float] = field(default_factory=list)
+    """Position and quaternion in the root's frame."""
+
+    @property
+    def fits(self) -> bool:
+        return len(self.joints) <= MOST_LINKS and sum(joint >= 0 for joint in self.joints) <= MOST_JOINTS
 
 
-def unsupported(stage: Stage, sensors: Mapping[str, object]) -> Iterator[str]:
-    """Each feature of the model that PyBullet has no way to express. `sensors` are the observed ones."""
-    model, solid = stage.model, is_solid(stage.model)
+@dataclass(frozen=True)
+class _Inertia:
+    """In a body's frame: kilograms; the centre, shape (3,); and the tensor about the centre, shape (3, 3)."""
 
-    def shape(geom: int) -> str:
-        return f"the shape {model.geom(geom).name or geom!r} of {model.body(model.geom_bodyid[geom]).name!r}"
+    mass: float
+    centre: np.ndarray
+    tensor: np.ndarray
 
-    for geom in np.flatnonzero(solid).tolist():
-        if model.geom_type[geom] not in _GEOM:
-            yield f"{shape(geom)}, of type {mujoco.mjtGeom(model.geom_type[geom]).name[7:].lower()}"
-        if model.geom_condim[geom] > 3:
-            yield f"torsional or rolling friction (condim {model.geom_condim[geom]}) on {shape(geom)}"
-        if model.geom_surfacevel[geom].any() or model.geom_adhesion[geom]:
-            yield f"surface velocity or adhesion on {shape(geom)}"
-    for body in set(model.geom_bodyid[solid].tolist()):
-        own = solid & (model.geom_bodyid == body)
-        if any(
-            np.ptp(values[own]) for values in (model.geom_friction[:, 0], model.geom_contype, model.geom_conaffinity)
-        ):
-            yield f"shapes of {model.body(body).name!r} that differ in friction or in what they collide with"
-    for joint in map(model.joint, range(model.njnt)):
-        if joint.type[0] == BALL:
-            yield f"the ball joint {joint.name!r}"
-        if model.jnt_stiffness[joint.id].any():
-            yield f"the spring of the joint {joint.name!r}"
-        if joint.type[0] == FREE and any(
-            v[joint.dofadr[0]].any() for v in (model.dof_damping, model.dof_armature, model.dof_frictionloss)
-        ):
-            yield f"damping, armature or friction on the free joint of {model.body(joint.bodyid[0]).name!r}"
-    for equality in map(model.equality, np.flatnonzero(model.eq_active0)):
-        is_gear = equality.type[0] == mujoco.mjtEq.mjEQ_JOINT.value and equality.obj2id[0] >= 0
-        if not is_gear or equality.data[2:5].any() or equality.data[0]:
-            yield f"the {mujoco.mjtEq(equality.type[0]).name[5:].lower()} equality {equality.name or equality.id!r}"
-    for tendon in range(model.ntendon):
-        if any(
-            v[tendon].any()
-            for v in (model.tendon_limited, model.tendon_stiffness, model.tendon_damping, model.tendon_frictionloss)
-        ):
-            yield f"the tendon {model.tendon(tendon).name or tendon!r}"
-    for root in set(model.body_rootid[model.body_gravcomp != 0].tolist()):
-        if (name := model.body(root).name) in stage.layout.loose or name not in stage.layout.links:
-            yield f"gravity compensation of {name!r}, which is no robot with a fixed base"
-    for name in sensors:
-        sensor = model.sensor(name)
-        if (
-            sensor.needstage[0] == mujoco.mjtStage.mjSTAGE_ACC.value
-            or sensor.type[0] == mujoco.mjtSensor.mjSENS_CONTACT.value
-        ):
-            yield f"the sensor {name!r} of force, contact or acceleration (list it under `hide` to do without)"
-    counts = {"explicit contact pairs": model.npair, "flexes": model.nflex, "plugins": model.nplugin}
-    counts["fluid density or viscosity"] = model.opt.density or model.opt.viscosity
-    counts["the option that disables contact"] = model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CONTACT.value
-    yield from (what for what, count in counts.items() if count)
+    def plus(self, other: _Inertia, pose: Pose) -> _Inertia:
+        """With that of a body at `pose`."""
+        mass, gap = self.mass + other.mass, pose.pos + pose.turn @ other.centre - self.centre
+        shift = self.mass * other.mass / mass * (gap @ gap * np.eye(3) - np.outer(gap, gap))
+        tensor = self.tensor + pose.turn @ other.tensor @ pose.turn.T + shift
+        return _Inertia(mass, self.centre + gap * other.mass / mass, tensor)
 
 
-def write_tree(model: mujoco.MjModel, root: int, rotor: np.ndarray, folder: Path) -> tuple[Tree, bytes]:
-    """`rotor` is inertia to add at each degree of freedom. PyBullet has no armature, so the joint's link takes it."""
-    robot = Element("robot", name="tree")
-    is_free = bool(model.body_jntnum[root]) and model.jnt_type[model.body_jntadr[root]] == FREE
-    is_base = is_free or not model.body_jntnum[root]
-    tree = Tree(root, is_free, root if is_base else -1)
-    if not is_base:
-        _link(robot, "base", _NO_MASS, np.zeros(3), np.eye(3))
+def top_bodies(model: mujoco.MjModel) -> list[tuple[int, ...]]:
+    """Those of each tree that moves or collides. Coupled joints share a tree, since PyBullet's gears need that."""
+    bodies = [*model.geom_bodyid[colliding_geoms(model)], *np.flatnonzero(joints.can_move(model))]
+    tree_of: dict[int, tuple[int, ...]] = {root: (root,) for root in model.body_rootid[bodies].tolist()}
+    for coupling in joints.couplings(model):
+        if coupling.leader is not None:
+            a, b = model.body_rootid[model.jnt_bodyid[[coupling.follower, coupling.leader]]].tolist()
+            joined = tuple(sorted({*tree_of[a], *tree_of[b]}))
+            tree_of |= dict.fromkeys(joined, joined)
+    return sorted(set(tree_of.values()))
 
-    def add(body: int, parent: str, parent_anchor: np.ndarray) -> None:
-        """A link's frame is its body's, moved to the anchor of its joint."""
-        own = (
-            []
-            if body == tree.base
-            else list(range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body]))
+
+class Description:
+    """The numbers of a model that `write_tree` reads, each with its body. Where they agree, so do the files."""
+
+    def __init__(self, model: mujoco.MjModel) -> None:
+        is_top = model.body_parentid == 0
+        placement = np.column_stack([model.body_pos, model.body_quat])
+        self._tops = placement * is_top[:, None]
+        inertia = model.body_mass, model.body_inertia, model.body_ipos, model.body_iquat
+        shape = model.geom_type, model.geom_dataid, model.geom_size, model.geom_pos, model.geom_quat, model.geom_margin
+        self._tables = (
+            (np.arange(model.nbody), np.column_stack([placement - self._tops, *inertia])),
+            (model.geom_bodyid, np.column_stack(shape)),
+            (model.jnt_bodyid, np.column_stack([model.jnt_pos, model.jnt_axis, _stops(model)])),
+            (model.dof_bodyid, joints.damping(model)[:, None]),
         )
-        pos, turn = (np.zeros(3), np.eye(3)) if body == root else (model.body_pos[body], axes(model.body_quat[body]).T)
-        anchor, name = np.zeros(3), f"body{body}"
-        for joint in own or [-1]:
-            is_last = not own or joint == own[-1]
-            anchor, name = model.jnt_pos[joint] if own else anchor, f"body{body}" if is_last else f"joint{joint}"
-            principal = axes(model.body_iquat[body])
-            mass = max(model.body_mass[body] * is_last, _NO_MASS)
-            inertia = principal.T @ np.diag(np.maximum(model.body_inertia[body] * is_last, _NO_MASS**2)) @ principal
-            if own and model.jnt_type[joint] == SLIDE:
-                mass += rotor[model.jnt_dofadr[joint]]
-            elif own:
-                inertia += rotor[model.jnt_dofadr[joint]] * np.outer(model.jnt_axis[joint], model.jnt_axis[joint])
-            if body == tree.base:
-                link = _link(robot, name, mass, model.body_ipos[body], principal.T)
-                tree.moments[-1] = np.maximum(model.body_inertia[body], _NO_MASS**2)
-            else:
-                tree.moments[len(tree.joints)], frame = np.linalg.eigh(inertia)
-                link = _link(robot, name, mass, model.body_ipos[body] - anchor, frame * np.sign(np.linalg.det(frame)))
-                _joint(robot, model, joint, parent, name, pos + turn @ anchor - parent_anchor, turn)
-                tree.joints.append(joint)
-                tree.bodies.append(body if is_last else -1)
-            parent, parent_anchor, pos, turn = name, anchor, np.zeros(3), np.eye(3)
-        for geom in np.flatnonzero((model.geom_bodyid == body) & is_solid(model)).tolist():
-            _collision(link, model, geom, anchor, folder)
-        for child in np.flatnonzero(model.body_parentid == body).tolist():
-            add(child, name, anchor)
+        self._model = model
 
-    add(root, "base", np.zeros(3))
+    def changed_roots(self, other: Description) -> set[int]:
+        """The top bodies below which something differs. Their own poses do not count."""
+        model = self._model
+        if not np.array_equal(model.mesh_vert, other._model.mesh_vert):
+            return set(model.body_rootid.tolist())
+        changed: set[int] = set()
+        for (bodies, ours), (_, theirs) in zip(self._tables, other._tables, strict=True):
+            # Setting a mass to what it is already may change its last digit.
+            differs = np.abs(ours - theirs) > 1e-14 * np.abs(ours)
+            changed.update(model.body_rootid[bodies[differs.any(1)]].tolist())
+        return changed
+
+    def has_moved(self, other: Description, roots: tuple[int, ...]) -> bool:
+        return not np.array_equal(self._tops[list(roots)], other._tops[list(roots)])
+
+
+def write_tree(
+    model: mujoco.MjModel, roots: tuple[int, ...], surfaces: Surfaces, rotor: np.ndarray, folder: Path
+) -> tuple[Tree, bytes]:
+    """`rotor` is inertia to add at each degree of freedom. PyBullet has no armature, so the joint's link takes it."""
+    for merges in (False, True):
+        writer = _Writer(model, roots, surfaces, rotor, folder, merges)
+        if writer.tree.fits:
+            break
     # PyBullet breaks long lines wherever they fill its buffer.
-    ElementTree.indent(robot)
-    return tree, ElementTree.tostring(robot)
+    ElementTree.indent(writer.robot)
+    return writer.tree, ElementTree.tostring(writer.robot)
+
+
+class _Writer:
+    """A link's frame is its body's, moved to the anchor of its joint. Links are numbered as they are written.
+
+    With `merges`, bodies that have neither joints nor shapes become part of their parents.
+    """
+
+    def __init__(
+        self,
+        model: mujoco.MjModel,
+        roots: tuple[int, ...],
+        surfaces: Surfaces,
+        rotor: np.ndarray,
+        folder: Path,
+        merges: bool,
+    ) -> None:
+        self._model, self._surfaces, self._rotor, self._folder, self._merges = model, surfaces, rotor, folder, merges
+        self._damping, self._stops = joints.damping(model), _stops(model)
+        self.robot = Element("robot", name="tree")
+        if len(roots) > 1:
+            self.tree = Tree(0, is_free=False)
+            self._add_stand()
+            for root in roots:
+                self._add_body(root, self._placement(root), "base", np.zeros(3))
+            return
+        (root,) = roots
+        own = self._joints_of(root)
+        self.tree = Tree(root, is_free=bool(own) and model.jnt_type[own[0]] == FREE)
+        if own and not self.tree.is_free:
+            self._add_stand()
+            self._add_body(root, Pose(), "base", np.zeros(3))
+        else:
+            self._add_base(root)
+
+    def _add_stand(self) -> None:
+        """A base for top bodies that have joints of their own."""
+        _link(self.robot, "base", _NO_MASS, np.zeros(3), np.eye(3))
+
+    def _add_base(self, body: int) -> None:
+        model, tree, name = self._model, self.tree, f"body{body}"
+        merged, children = self._rigid_piece(body)
+        inertia = self._inertia(body, merged)
+        if merged:
+            tree.moments[-1], turn = _principal(inertia.tensor)
+            quat = Pose(turn=turn).quat
+        else:
+            tree.moments[-1] = np.maximum(model.body_inertia[body], _NO_MASS**2)
+            turn, quat = axes(model.body_iquat[body]).T, model.body_iquat[body]
+        tree.base_inertia_frame = [*inertia.centre, *quat]
+        link = _link(self.robot, name, inertia.mass, inertia.centre, turn)
+        self._furnish(link, {body: Pose(), **merged}, Pose(inertia.centre, turn), np.zeros(3))
+        for child, pose in children.items():
+            self._add_body(child, pose, name, np.zeros(3))
+
+    def _add_body(self, body: int, pose: Pose, parent: str, parent_anchor: np.ndarray) -> None:
+        """A link for each of its joints. The last is the body, and the others have no mass."""
+        model, own = self._model, self._joints_of(body) or [-1]
+        merged, children = self._rigid_piece(body)
+        if not self.tree.joints and self._would_seem_fixed(body, children):
+            self._add_helper("spacer", parent, np.zeros(3))
+        for joint in own:
+            anchor = model.jnt_pos[joint] if joint >= 0 else np.zeros(3)
+            if joint == own[-1]:
+                name, inertia = f"body{body}", self._inertia(body, merged)
+            else:
+                name, inertia = f"joint{joint}", self._own_inertia(body, share=0.0)
+            inertia = self._with_rotor(inertia, joint)
+            self.tree.moments[len(self.tree.joints)], turn = _principal(inertia.tensor)
+            link = _link(self.robot, name, inertia.mass, inertia.centre - anchor, turn)
+            self._add_joint(joint, parent, name, Pose(pose.pos + pose.turn @ anchor - parent_anchor, pose.turn))
+            parent, parent_anchor, pose = name, anchor, Pose()
+        self._furnish(link, {body: Pose(), **merged}, Pose(inertia.centre, turn), anchor)
+        for child, placement in children.items():
+            self._add_body(child, placement, name, anchor)
+
+    def _would_seem_fixed(self, body: int, children: dict[int, Pose]) -> bool:
+        """PyBullet takes what is fixed to link 0 for fixed to the world, even if link 0 has a joint."""
+        if self.tree.is_free or len(self._joints_of(body)) != 1:
+            return False
+        return len(self._surfaces.of(body)) > 1 or any(not self._joints_of(child) for child in children)
+
+    def _furnish(self, link: Element, bodies: dict[int, Pose], inertia_frame: Pose, anchor: np.ndarray) -> None:
+        """Give the newest link its bodies, and the first one's shapes. Each further surface needs a link of its own."""
+        tree, name = self.tree, link.attrib["name"]
+        for body, pose in bodies.items():
+            tree.links[body], tree.poses[body] = len(tree.joints) - 1, pose.seen_from(inertia_frame)
+        for count, index in enumerate(self._surfaces.of(next(iter(bodies)))):
+            if count:
+                link = self._add_helper(f"surface{index}", name, inertia_frame.pos - anchor)
+            geoms = self._surfaces.each[index].geoms
+            tree.surfaces[geoms[0]] = len(tree.joints) - 1
+            for geom in geoms:
+                _collision(link, self._model, geom, anchor, self._folder)
+
+    def _add_helper(self, name: str, parent: str, centre: np.ndarray) -> Element:
+        """A link without mass, fixed at its parent's frame."""
+        self.tree.moments[len(self.tree.joints)] = np.zeros(3)
+        link = _link(self.robot, name, _NO_MASS**2, centre, np.eye(3))
+        self._add_joint(-1, parent, name, Pose())
+        return link
+
+    def _add_joint(self, joint: int, parent: str, child: str, pose: Pose) -> None:
+        model = self._model
+        self.tree.joints.append(joint)
+        element = SubElement(self.robot, "joint", name=f"to_{child}", type="fixed")
+        SubElement(element, "parent", link=parent)
+        SubElement(element, "child", link=child)
+        _origin(element, pose.pos, pose.turn)
+        if joint < 0:
+            return
+        low, high = self._stops[joint]
+        if model.jnt_type[joint] == SLIDE:
+            element.set("type", "prismatic")
+        else:
+            element.set("type", "revolute" if low < high else "continuous")
+        SubElement(element, "axis", xyz=_numbers(model.jnt_axis[joint]))
+        SubElement(element, "limit", lower=_numbers(low), upper=_numbers(high), effort="0", velocity="0")
+        SubElement(element, "dynamics", damping=_numbers(self._damping[model.jnt_dofadr[joint]]))
+
+    def _joints_of(self, body: int) -> list[int]:
+        first = int(self._model.body_jntadr[body])
+        return list(range(first, first + self._model.body_jntnum[body]))
+
+    def _placement(self, body: int) -> Pose:
+        return Pose(self._model.body_pos[body], axes(self._model.body_quat[body]).T)
+
+    def _rigid_piece(self, body: int) -> tuple[dict[int, Pose], dict[int, Pose]]:
+        """The bodies that merge into its link, and those that hang from that link, with their poses in its frame."""
+        merged: dict[int, Pose] = {}
+        children: dict[int, Pose] = {}
+        for child in np.flatnonzero(self._model.body_parentid == body).tolist() if body else ():
+            pose = self._placement(child)
+            if not self._merges or self._joints_of(child) or self._surfaces.of(child):
+                children[child] = pose
+                continue
+            merged[child] = pose
+            for ours, theirs in zip((merged, children), self._rigid_piece(child), strict=True):
+                ours |= {each: pose.then(inner) for each, inner in theirs.items()}
+        return merged, children
+
+    def _own_inertia(self, body: int, share: float = 1.0) -> _Inertia:
+        model = self._model
+        principal = axes(model.body_iquat[body])
+        moments = np.maximum(model.body_inertia[body] * share, _NO_MASS**2)
+        mass = max(model.body_mass[body] * share, _NO_MASS)
+        return _Inertia(mass, model.body_ipos[body], principal.T @ np.diag(moments) @ principal)
+
+    def _inertia(self, body: int, merged: dict[int, Pose]) -> _Inertia:
+        inertia = self._own_inertia(body)
+        for other, pose in merged.items():
+            inertia = inertia.plus(self._own_inertia(other), pose)
+        return inertia
+
+    def _with_rotor(self, inertia: _Inertia, joint: int) -> _Inertia:
+        if joint < 0:
+            return inertia
+        rotor, axis = self._rotor[self._model.jnt_dofadr[joint]], self._model.jnt_axis[joint]
+        if self._model.jnt_type[joint] == SLIDE:
+            return _Inertia(inertia.mass + rotor, inertia.centre, inertia.tensor)
+        return _Inertia(inertia.mass, inertia.centre, inertia.tensor + rotor * np.outer(axis, axis))
+
+
+def _stops(model: mujoco.MjModel) -> np.ndarray:
+    """Each joint's limits as PyBullet reads them. A lower limit above the upper one means that there is none."""
+    stops = joints.ranges(model)
+    has_none = np.isinf(stops).all(1) | joints.is_locked(stops)
+    return np.where(has_none[:, None], [1, -1], stops.clip(-_FAR, _FAR))
+
+
+def _principal(tensor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The principal moments, and their axes as the columns of a rotation."""
+    moments, turn = np.linalg.eigh(tensor)
+    return moments, turn * np.sign(np.linalg.det(turn))
 
 
 def _numbers(values: object) -> str:
@@ -164,58 +343,28 @@ def _link(robot: Element, name: str, mass: float, centre: np.ndarray, turn: np.n
     return link
 
 
-def _joint(
-    robot: Element, model: mujoco.MjModel, joint: int, parent: str, child: str, pos: np.ndarray, turn: np.ndarray
-) -> None:
-    is_limited = joint >= 0 and model.jnt_limited[joint]
-    kind = (
-        "fixed"
-        if joint < 0
-        else "prismatic"
-        if model.jnt_type[joint] == SLIDE
-        else "revolute"
-        if is_limited
-        else "continuous"
-    )
-    element = SubElement(robot, "joint", name=f"to_{child}", type=kind)
-    SubElement(element, "parent", link=parent)
-    SubElement(element, "child", link=child)
-    _origin(element, pos, turn)
-    if joint >= 0:
-        SubElement(element, "axis", xyz=_numbers(model.jnt_axis[joint]))
-        # A lower limit above the upper one means that there is none.
-        low, high = model.jnt_range[joint] - model.qpos0[model.jnt_qposadr[joint]] if is_limited else (1, -1)
-        SubElement(element, "limit", lower=_numbers(low), upper=_numbers(high), effort="0", velocity="0")
-        SubElement(element, "dynamics", damping=_numbers(model.dof_damping[model.jnt_dofadr[joint]]))
-
-
 def _collision(link: Element, model: mujoco.MjModel, geom: int, anchor: np.ndarray, folder: Path) -> None:
-    kind, size = _GEOM[model.geom_type[geom]], model.geom_size[geom]
+    """MuJoCo keeps other shapes a shape's margin away, so here the shape is larger by that."""
+    kind, margin = SHAPES[model.geom_type[geom]], model.geom_margin[geom]
+    size = model.geom_size[geom] + ([margin, 0, 0] if kind == "capsule" else margin)
     pos, turn = model.geom_pos[geom] - anchor, axes(model.geom_quat[geom]).T
-    collision = SubElement(link, "collision")
-    _origin(collision, pos - turn[:, 2] * _PLANE[2] / 2 * (kind == "plane"), turn)
     if kind == "mesh":
-        attributes = {"filename": str(_mesh_file(model, model.geom_dataid[geom], folder))}
-    elif kind in ("box", "plane"):
-        attributes = {"size": _numbers(2 * size if kind == "box" else _PLANE)}
+        _shape(link, pos, turn, "mesh", filename=str(hull_file(model, geom, folder)))
+    elif kind == "plane":
+        _shape(link, pos - turn[:, 2] * (_PLANE[2] / 2 - margin), turn, "box", size=_numbers(_PLANE))
+    elif kind == "box":
+        _shape(link, pos, turn, "box", size=_numbers(2 * size))
+    elif kind == "sphere":
+        _shape(link, pos, turn, "sphere", radius=_numbers(size[0]))
     else:
-        attributes = {"radius": _numbers(size[0])} | ({} if kind == "sphere" else {"length": _numbers(2 * size[1])})
-    SubElement(SubElement(collision, "geometry"), "box" if kind == "plane" else kind, attributes)
+        _shape(link, pos, turn, kind, radius=_numbers(size[0]), length=_numbers(2 * size[1]))
     if kind == "cylinder":
         # PyBullet finds one contact point a step on a cylinder, which then rocks on its end for seconds. A box just
         # inside it gives the end four points at once.
-        collision = SubElement(link, "collision")
-        _origin(collision, pos, turn)
-        SubElement(
-            SubElement(collision, "geometry"), "box", size=_numbers([1.35 * size[0], 1.35 * size[0], 2 * size[1]])
-        )
+        _shape(link, pos, turn, "box", size=_numbers([1.35 * size[0], 1.35 * size[0], 2 * size[1]]))
 
 
-def _mesh_file(model: mujoco.MjModel, mesh: int, folder: Path) -> Path:
-    if not (path := folder / f"mesh{mesh}.obj").exists():
-        corners = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]].tolist()
-        faces = (model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]] + 1).tolist()
-        path.write_text(
-            "".join(f"{kind} {x} {y} {z}\n" for kind, rows in (("v", corners), ("f", faces)) for x, y, z in rows)
-        )
-    return path
+def _shape(link: Element, pos: np.ndarray, turn: np.ndarray, kind: str, **attributes: str) -> None:
+    collision = SubElement(link, "collision")
+    _origin(collision, pos, turn)
+    SubElement(SubElement(collision, "geometry"), kind, attributes)
