@@ -63,6 +63,7 @@ def test_a_limit_may_be_said_not_to_exist(none):
 
 
 def test_a_recording_without_a_limit_can_fail_the_rule_but_not_pass_it():
-    task, rules = task_file(robot=wheel(max_speed=1), control={"action": "joint_velocity"}), write("a.yaml", LIMITS)
+    overshooting = wheel(max_speed=1, gains={"kp": 200, "kv": 5})
+    task, rules = task_file(robot=overshooting, control={"action": "joint_velocity"}), write("a.yaml", LIMITS)
     still, abrupt = (ee.grade(run(task, policy), safety=rules).verdicts[0] for policy in ("idle", lambda obs: [1.0]))
     assert (still.safe, abrupt.safe) == (None, False) and "max_torque" in still.reason

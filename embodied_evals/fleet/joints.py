@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, model_validator
 from embodied_evals.errors import InputError
 from embodied_evals.fleet.clocks import unit_in
 from embodied_evals.fleet.log import Channel, Log
-from embodied_evals.scene.robots import SLIDE
+from embodied_evals.scene.joints import SLIDE
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.cells import heading
 from embodied_evals.spec.documents import read_document

@@ -19,8 +19,8 @@ from embodied_evals.grading.repaired import unless_repaired
 from embodied_evals.grading.separation import Separation
 from embodied_evals.grading.signals import SIGNALS
 from embodied_evals.grading.trace import MissingEvidence, Trace
+from embodied_evals.scene.joints import SLIDE
 from embodied_evals.scene.layout import Thing
-from embodied_evals.scene.robots import SLIDE
 from embodied_evals.spec import vocabulary
 from embodied_evals.spec.code import describe
 from embodied_evals.spec.fields import digest

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 
 import mujoco
@@ -24,6 +25,8 @@ from embodied_evals.spec.task import Task
 _log = mujoco.MjLogConfig.get()
 _log.logto_file = _log.logto_console = False
 _log.set()
+# MuJoCo still does what a file asks for in this way, and the user may not be the one who can change the file.
+warnings.filterwarnings("ignore", "compiler attribute .* is deprecated")
 
 
 @dataclass(frozen=True)

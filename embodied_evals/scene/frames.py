@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from embodied_evals.scene.geometry import Geometry
-from embodied_evals.scene.robots import BALL, FREE, HINGE, SLIDE
+from embodied_evals.scene.joints import BALL, FREE, HINGE, SLIDE
 from embodied_evals.scene.rotations import axes
 from embodied_evals.scene.world import World
 

@@ -9,8 +9,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from embodied_evals.scene.joints import BALL, FREE, HINGE, SLIDE
 from embodied_evals.scene.outlines import outline
-from embodied_evals.scene.robots import BALL, FREE, HINGE, SLIDE
 from embodied_evals.scene.rotations import axes
 from embodied_evals.scene.shapes import is_solid
 

@@ -9,8 +9,8 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
+from embodied_evals.scene.joints import HINGE
 from embodied_evals.scene.layout import RobotLayout
-from embodied_evals.scene.robots import HINGE
 from embodied_evals.scene.world import Stage
 
 # Both are shares of the arm's length. A radian of orientation error counts as much as that many metres; an arm with

@@ -14,11 +14,8 @@ from embodied_evals.scene import overlaps, starts
 from embodied_evals.scene.actuators import Kind, Range, read_actuators
 from embodied_evals.scene.arms import add_scanners, add_suction, add_tool, arm_settings, divide
 from embodied_evals.scene.grip_force import ease_friction, limit_grip
-from embodied_evals.scene.joints import (  # noqa
-    BALL,
+from embodied_evals.scene.joints import (
     FREE,
-    HINGE,
-    SLIDE,
     ancestry,
     hinges_and_slides,
     is_floating,
