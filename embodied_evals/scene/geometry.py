@@ -12,7 +12,7 @@ import numpy as np
 from embodied_evals.scene.joints import BALL, FREE, HINGE, SLIDE
 from embodied_evals.scene.outlines import outline
 from embodied_evals.scene.rotations import axes
-from embodied_evals.scene.shapes import is_solid
+from embodied_evals.scene.shapes import GEOM, is_solid
 
 
 class Geometry:
@@ -40,6 +40,9 @@ class Geometry:
             turn, bounds = axes(model.geom_quat[geoms].T), model.geom_aabb[geoms]
             centres = list(model.geom_pos[geoms] + np.einsum("ijg,gi->gj", turn, bounds[:, :3]))
             halves = list(np.einsum("ijg,gi->gj", np.abs(turn), bounds[:, 3:]))
+            # A mesh has the axes of its inertia, and a box along those may stand far out of it.
+            for index in np.flatnonzero(model.geom_type[geoms] == int(GEOM.mjGEOM_MESH)).tolist():
+                centres[index], halves[index] = _mesh_box(model, geoms.start + index)
             for child in np.flatnonzero((model.body_parentid == body) & (model.body_jntnum == 0)).tolist():
                 (centre, half), place = self.box(child), self.placement(child)
                 centres.append(place[3] + centre @ place[:3])
@@ -97,3 +100,11 @@ class Geometry:
                         levers[body, at : at + len(row)] = row
                 arm, link = arm + math.hypot(*model.body_pos[link]), model.body_parentid[link]
         return levers
+
+
+def _mesh_box(model: mujoco.MjModel, geom: int) -> tuple[np.ndarray, np.ndarray]:
+    """Centre and half lengths, along the axes of the geom's body."""
+    mesh = model.geom_dataid[geom]
+    vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+    points = model.geom_pos[geom] + vertices @ axes(model.geom_quat[geom])
+    return (points.min(0) + points.max(0)) / 2, np.ptp(points, axis=0) / 2
