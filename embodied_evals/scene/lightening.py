@@ -1,6 +1,6 @@
 """A model's physics without its visual data.
 
-What only a compile of the whole model can tell, the inertias of bodies and the hulls of meshes, is cached.
+What only compiling its meshes can tell, the inertias of bodies and the hulls of meshes, is cached.
 """
 
 from __future__ import annotations
@@ -12,13 +12,20 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from embodied_evals.scene.memory import release_free_memory
 from embodied_evals.scene.shapes import GEOM
 from embodied_evals.spec.cache import Arrays, cached
+from embodied_evals.spec.triangles import Mesh, fewer_corners
 
 _REVISION = 1
 """Part of the cache's key. Raise it with any change to what is cached."""
 _SMALL_MESH = 1000
 """A colliding mesh of at most so many faces stays as it is, so that its contacts are plain MuJoCo's to the last bit."""
+_MAX_CORNERS = 2500
+"""Each trial has copies of the model, at 600 bytes a corner. Beyond so many in all, hulls lose some."""
+_SLACKS = (2e-5, 1e-4)
+"""By how much they may then shrink, in metres: the first of these that is enough, or else the last."""
+_MESH_SETTINGS = ("file", "content_type", "scale", "refpos", "refquat", "inertia", "maxhullvert")
 _FROM_GEOMS = mujoco.mjtInertiaFromGeom
 
 
@@ -77,9 +84,12 @@ def _uses(spec: mujoco.MjSpec) -> _Uses:
     solid_bodies = {geom.parent.name for geom in spec.geoms if geom.contype or geom.conaffinity or geom.name in paired}
     uses = _Uses([], sensed | {site.meshname for site in spec.sites}, set())
     uses.whole.update(mesh.name for mesh in spec.meshes if mesh.plugin.active)
+    # An SDF collides with the faces of a mesh, and a ray meets them.
+    needs_faces = any(geom.type == GEOM.mjGEOM_SDF for geom in spec.geoms)
+    needs_faces |= any(sensor.type == mujoco.mjtSensor.mjSENS_RANGEFINDER for sensor in spec.sensors)
     for geom in (geom for geom in spec.geoms if geom.meshname):
         is_solid = geom.contype or geom.conaffinity or geom.name in paired
-        if geom.type != GEOM.mjGEOM_MESH or geom.name in sensed or geom.fluid_ellipsoid:
+        if geom.type != GEOM.mjGEOM_MESH or geom.name in sensed or geom.fluid_ellipsoid or (is_solid and needs_faces):
             uses.whole.add(geom.meshname)
         elif is_solid or geom.parent.name not in solid_bodies:
             uses.hulls.add(geom.meshname)
@@ -89,56 +99,128 @@ def _uses(spec: mujoco.MjSpec) -> _Uses:
 
 
 def _learn(spec: mujoco.MjSpec, compile_whole: Callable[[], mujoco.MjModel]) -> Arrays:
-    """`inertias` has a row of mass, inertia, position and quaternion for each body. `meshes` names each `hullN`."""
+    """The `inertias` of bodies, and the name in `meshes` of each `hullN`."""
+
+    def compiled(part: mujoco.MjSpec) -> mujoco.MjModel:
+        # Memory that other threads took is not given back.
+        part.compiler.usethread = False
+        try:
+            return part.compile()
+        except ValueError:
+            compile_whole()
+            raise
+        finally:
+            # MuJoCo would keep each mesh that it has read.
+            mujoco.mj_clearCache(mujoco.mj_getCache())
+            release_free_memory()
+
+    uses, hulls = _uses(spec), {}
+    solid = {geom.meshname for geom in spec.geoms if geom.contype or geom.conaffinity}
+    for mesh in (mesh for mesh in spec.meshes if mesh.name not in uses.whole):
+        # One at a time, they take a fraction of the memory. One for show is compiled to find its faults now.
+        model = compiled(_alone(spec, mesh, mesh.name in solid))
+        if mesh.name in uses.hulls and (model.nmeshface > _SMALL_MESH or mesh.name not in solid):
+            hulls[mesh.name] = _hull(model)
+    model = compiled(_for_weighing(spec, uses))
+    inertias = np.column_stack([model.body_mass, model.body_inertia, model.body_ipos, model.body_iquat])
+    bodies = [model.body(body.name).id for body in spec.bodies]
+    learnt = {"inertias": inertias[bodies], "meshes": np.array(list(hulls), dtype=str)}
+    return learnt | {f"hull{index}": corners for index, corners in enumerate(_simplified(hulls).values())}
+
+
+def _alone(spec: mujoco.MjSpec, mesh: mujoco.MjsMesh, is_solid: bool) -> mujoco.MjSpec:
+    """A model of one mesh."""
+    alone = mujoco.MjSpec()
+    alone.assets = {mesh.file: spec.assets[mesh.file]} if mesh.file else {}
+    settings = {key: getattr(mesh, key) for key in _MESH_SETTINGS}
+    alone.add_mesh(name="mesh", uservert=list(mesh.uservert), userface=list(mesh.userface), **settings)
+    alone.worldbody.add_geom(type=GEOM.mjGEOM_MESH, meshname="mesh", contype=is_solid, conaffinity=is_solid)
+    return alone
+
+
+def _for_weighing(spec: mujoco.MjSpec, uses: _Uses) -> mujoco.MjSpec:
+    """A copy whose bodies are as they were written, with only the meshes that give one its inertia."""
     plain = spec.copy()
-    # These act on the bodies as they were written, and will act again on the light copy.
+    # These will act on the light copy.
     plain.compiler.fusestatic = plain.compiler.discardvisual = False
     plain.compiler.settotalmass = -1
     for joint in plain.joints:
         joint.align = 0
-    try:
-        model = plain.compile()
-    except ValueError:
-        model = compile_whole()
-    # MuJoCo would keep each mesh that it has read.
-    mujoco.mj_clearCache(mujoco.mj_getCache())
-    uses, hulls = _uses(plain), {}
-    for name in sorted(uses.hulls - uses.whole):
-        mesh = model.mesh(name).id
-        if model.mesh_facenum[mesh] > _SMALL_MESH or model.mesh_graphadr[mesh] < 0:
-            hulls[name] = _hull(model, mesh)
-    inertias = np.column_stack([model.body_mass, model.body_inertia, model.body_ipos, model.body_iquat])
-    bodies = [model.body(body.name).id for body in spec.bodies]
-    learnt = {"inertias": inertias[bodies], "meshes": np.array(list(hulls), dtype=str)}
-    return learnt | {f"hull{index}": corners for index, corners in enumerate(hulls.values())}
+    weighed = {geom.meshname for body in plain.bodies[1:] if _is_weighed(body) for geom in body.geoms}
+    for mesh in plain.meshes:
+        if mesh.name not in weighed | uses.whole:
+            _replace(mesh, np.eye(4, 3))
+    return plain
 
 
-def _hull(model: mujoco.MjModel, mesh: int) -> np.ndarray:
-    """The corners of a mesh's convex hull, in the frame of its geoms as they are written. Shape (n, 3)."""
-    corners = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]].astype(float)
-    if (graph := model.mesh_graphadr[mesh]) >= 0:
-        count = model.mesh_graph[graph]
-        corners = corners[model.mesh_graph[graph + 2 + count :][:count]]
-    else:
-        # MuJoCo takes no hull of what does not collide. SciPy is slow to import.
-        from embodied_evals.spec.convex import hull_of
+def _is_weighed(body: mujoco.MjsBody) -> bool:
+    """Whether its geoms give it its inertia."""
+    return body.compiler.inertiafromgeom == _FROM_GEOMS.mjINERTIAFROMGEOM_TRUE or math.isnan(body.ipos[0])
 
-        corners = hull_of(corners).mesh.vertices
+
+def _hull(model: mujoco.MjModel) -> np.ndarray:
+    """The corners of the hull of its one mesh, in the frame of a geom as it is written. Shape (n, 3)."""
+    vertices = _written_vertices(model)
+    if model.nmeshgraph:
+        count = model.mesh_graph[0]
+        return vertices[model.mesh_graph[2 + count :][:count]]
+    # MuJoCo takes no hull of what does not collide, which may be flat. SciPy is slow to import.
+    from embodied_evals.spec.convex import hull_of
+
+    return hull_of(vertices).mesh.vertices
+
+
+def _written_vertices(model: mujoco.MjModel) -> np.ndarray:
+    """Those of its one mesh, without the move to the mesh's own centre and axes. Shape (n, 3)."""
     turn = np.empty(9)
-    mujoco.mju_quat2Mat(turn, model.mesh_quat[mesh])
-    return corners @ turn.reshape(3, 3).T + model.mesh_pos[mesh]
+    mujoco.mju_quat2Mat(turn, model.mesh_quat[0])
+    return model.mesh_vert @ turn.reshape(3, 3).T + model.mesh_pos[0]
+
+
+def _simplified(hulls: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A CAD export has thousands of corners on each rounded edge."""
+    simpler = hulls
+    for slack in _SLACKS:
+        if sum(map(len, simpler.values())) <= _MAX_CORNERS:
+            break
+        simpler = {name: _fewer_corners(corners, slack) for name, corners in hulls.items()}
+    return simpler
+
+
+def _fewer_corners(corners: np.ndarray, slack: float) -> np.ndarray:
+    try:
+        return fewer_corners(corners, slack, _planes_around)
+    except ValueError:
+        # Its outermost corners lie in a plane.
+        return corners
+
+
+def _planes_around(points: np.ndarray) -> np.ndarray:
+    """Those of their hull. MuJoCo finds it, as importing SciPy would take more memory than smaller hulls save."""
+    spec = mujoco.MjSpec()
+    spec.add_mesh(name="mesh", uservert=points.ravel(), inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX)
+    spec.worldbody.add_geom(type=GEOM.mjGEOM_MESH, meshname="mesh")
+    model = spec.compile()
+    hull = Mesh(_written_vertices(model), model.mesh_face)
+    normals = hull.normals()
+    areas = np.linalg.norm(normals, axis=1)
+    # A sliver's normal is noise.
+    is_sound = areas > 1e-8 * areas.sum()
+    normals = normals[is_sound] / areas[is_sound, None]
+    return np.column_stack([normals, -(hull.vertices @ normals.T).max(0)])
 
 
 def _set_inertias(spec: mujoco.MjSpec, inertias: np.ndarray) -> None:
-    """Write out those that meshes had a share in."""
-    bodies = spec.bodies[1:]
-    are_ignored = [body.compiler.inertiafromgeom == _FROM_GEOMS.mjINERTIAFROMGEOM_TRUE for body in bodies]
-    for body, row, is_ignored in zip(bodies, inertias[1:], are_ignored, strict=True):
-        is_written = not math.isnan(body.ipos[0])
-        if is_ignored or (not is_written and any(geom.meshname for geom in body.geoms)):
+    """Write out those that geoms gave. `inertias` has a mass, 3 moments, a position and a quaternion for each body."""
+    weighed = [(body, row) for body, row in zip(spec.bodies[1:], inertias[1:], strict=True) if _is_weighed(body)]
+    for body, row in weighed:
+        overrides = body.compiler.inertiafromgeom == _FROM_GEOMS.mjINERTIAFROMGEOM_TRUE
+        if overrides or any(geom.meshname for geom in body.geoms):
             body.mass, body.inertia, body.ipos, body.iquat = row[0], row[1:4], row[4:7], row[7:]
             body.explicitinertial, body.fullinertia[0] = True, math.nan
             body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+    for body, _ in weighed:
+        if body.compiler.inertiafromgeom == _FROM_GEOMS.mjINERTIAFROMGEOM_TRUE:
             body.compiler.inertiafromgeom = _FROM_GEOMS.mjINERTIAFROMGEOM_AUTO
 
 

@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import ConvexHull
 
-from embodied_evals.spec.triangles import HAIR, Mesh, joined, thin_axes
+from embodied_evals.spec.triangles import HAIR, Mesh, fewer_corners, heights_above, joined, thin_axes
 
 MAX_PARTS = 64
 """One mesh collides as at most so many convex shapes."""
@@ -20,6 +20,8 @@ _MAX_PIECES = 400
 _CRACK = 0.005
 """Open patches whose corners are within this share of the mesh's size belong together."""
 _NEIGHBOURS = 6
+_QHULL = "Qt Q12"
+"""Triangles, and no error for the wide facets that nearly flat sides give."""
 
 
 class Hull(NamedTuple):
@@ -30,9 +32,7 @@ class Hull(NamedTuple):
 
     def heights(self, points: np.ndarray) -> np.ndarray:
         """How far each point is outside, or minus its depth, shape (n,)."""
-        step = max(1, 2**20 // len(self.planes))
-        chunks = (points[start : start + step] for start in range(0, len(points), step))
-        return np.concatenate([(chunk @ self.planes[:, :3].T + self.planes[:, 3]).max(1) for chunk in chunks])
+        return heights_above(self.planes, points)[0]
 
 
 def size_of(points: np.ndarray) -> float:
@@ -44,11 +44,15 @@ def hull_of(points: np.ndarray) -> Hull:
     """Points in a plane or on a line are given a hair of thickness."""
     for axis in thin_axes(points):
         points = np.concatenate([points + axis * HAIR / 2, points - axis * HAIR / 2])
-    # Q12 accepts the wide facets that nearly flat sides give.
-    found = ConvexHull(points, qhull_options="Qt Q12")
+    found = ConvexHull(points, qhull_options=_QHULL)
     is_outward = (Mesh(points, found.simplices).normals() * found.equations[:, :3]).sum(1) >= 0
     faces = np.where(is_outward[:, None], found.simplices, found.simplices[:, ::-1])
     return Hull(Mesh(points, faces).part(np.arange(len(faces))), found.equations, found.volume)
+
+
+def simple_hull_of(points: np.ndarray, slack: float) -> Hull:
+    """One with fewer corners, beyond whose faces the points stand by at most `slack`."""
+    return hull_of(fewer_corners(points, slack, lambda some: hull_of(some).planes))
 
 
 def pieces_of(surfaces: Sequence[Mesh]) -> list[Mesh]:
@@ -148,14 +152,15 @@ def _merged(hulls: Sequence[Hull], count: int) -> list[Hull]:
     centres = {index: hull.mesh.vertices.mean(0) for index, hull in left.items()}
     offers: list[tuple[float, int, int]] = []
 
-    def both(a: int, b: int) -> Hull:
-        return hull_of(np.concatenate([left[a].mesh.vertices, left[b].mesh.vertices]))
+    def both(a: int, b: int) -> np.ndarray:
+        return np.concatenate([left[a].mesh.vertices, left[b].mesh.vertices])
 
     def offer(a: int) -> None:
         others = [b for b in left if b != a]
         distances = np.linalg.norm(np.array([centres[b] for b in others]) - centres[a], axis=1)
         for b in (others[index] for index in np.argsort(distances, kind="stable")[:_NEIGHBOURS]):
-            heapq.heappush(offers, (both(a, b).volume - left[a].volume - left[b].volume, a, b))
+            volume = ConvexHull(both(a, b), qhull_options=_QHULL).volume
+            heapq.heappush(offers, (volume - left[a].volume - left[b].volume, a, b))
 
     while len(left) > count:
         if not offers:
@@ -164,7 +169,7 @@ def _merged(hulls: Sequence[Hull], count: int) -> list[Hull]:
         _, a, b = heapq.heappop(offers)
         if a in left and b in left:
             new = len(centres)
-            left[new] = both(a, b)
+            left[new] = hull_of(both(a, b))
             centres[new] = left[new].mesh.vertices.mean(0)
             del left[a], left[b]
             offer(new)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import io
+import contextlib
+import itertools
 import json
 import subprocess
 import sys
@@ -15,8 +16,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from embodied_evals.errors import InputError, Place
-from embodied_evals.spec.convex import Hull, components, hull_of, size_of
-from embodied_evals.spec.triangles import Mesh
+from embodied_evals.spec.convex import Hull, components, hull_of, simple_hull_of, size_of
+from embodied_evals.spec.triangles import Mesh, heights_above
 
 _TOLERANCE = 0.0015
 """A hull may stand so far off the surface, in metres, within the two shares of the piece's length below."""
@@ -26,14 +27,19 @@ _DETAIL = 0.03
 _MAX_SPLIT_PIECES = 32
 _SMALL_HOLE = 0.25
 """A hole below this share of its piece's size is a flaw, or where a handle meets a mug. It is closed."""
+_MAX_FACES = 20_000
+"""CoACD's time grows with the faces. Of more than these, it first makes a coarser mesh."""
+_TICK = 10
+"""Seconds from one line of progress to the next."""
 _SETTINGS = {
     "seed": 0,
     "resolution": 500,
     "mcts_nodes": 4,
-    "mcts_iterations": 40,
-    "mcts_max_depth": 3,
-    "preprocess_resolution": 80,
+    "mcts_iterations": 16,
+    "mcts_max_depth": 2,
+    "preprocess_resolution": 40,
 }
+"""A far shorter search than CoACD's default gives a few more parts, which fit as well. Depth 1 gives hundreds."""
 
 
 def convex_parts(pieces: Sequence[Mesh], path: Path) -> list[list[Hull]]:
@@ -96,9 +102,11 @@ def _samples(mesh: Mesh, spacing: float) -> np.ndarray:
 def _split(piece: Mesh, hull: Hull, path: Path) -> list[Hull]:
     # CoACD scales the longest side to 2.
     settings = _SETTINGS | {"threshold": 2 * tolerance(piece) / np.ptp(piece.vertices, axis=0).max()}
-    for mode in ("auto", "on"):
+    for mode in ("auto", "on") if len(piece.faces) <= _MAX_FACES else ("on",):
         if parts := _run_coacd(piece, settings | {"preprocess_mode": mode}):
-            return [hull_of(_within(hull, corners)) for corners in parts]
+            slack = tolerance(piece) / 20
+            hulls = [simple_hull_of(_within(hull, corners), slack) for corners in parts]
+            return _covering(hulls, piece.vertices, slack)
     cause = "the mesh cannot be split into convex parts. Repair it, or let it collide as a hull (`convex: true`)."
     raise InputError(cause, Place(str(path)))
 
@@ -106,19 +114,39 @@ def _split(piece: Mesh, hull: Hull, path: Path) -> list[Hull]:
 def _within(hull: Hull, points: np.ndarray) -> np.ndarray:
     """Points moved back onto a hull that they stick out of. CoACD swells a mesh that is not watertight to mend it."""
     for _ in range(20):
-        heights = points @ hull.planes[:, :3].T + hull.planes[:, 3]
-        points = points - hull.planes[heights.argmax(1), :3] * np.maximum(heights.max(1, keepdims=True), 0)
+        heights, faces = heights_above(hull.planes, points)
+        points = points - hull.planes[faces, :3] * np.maximum(heights, 0)[:, None]
     return points
+
+
+def _covering(hulls: list[Hull], points: np.ndarray, slack: float) -> list[Hull]:
+    """Each point that is outside them all joins the nearest. CoACD's mending rounds sharp edges off."""
+    heights = np.array([hull.heights(points) for hull in hulls])
+    owners = np.where(heights.min(0) > slack, heights.argmin(0), -1)
+    grown = [np.concatenate([hull.mesh.vertices, points[owners == index]]) for index, hull in enumerate(hulls)]
+    return [simple_hull_of(corners, slack) for corners in grown]
 
 
 def _run_coacd(piece: Mesh, settings: dict[str, object]) -> list[np.ndarray]:
     """The corners of each part, or nothing if it fails."""
-    job = io.BytesIO()
-    np.savez(job, vertices=piece.vertices, faces=piece.faces, settings=json.dumps(settings))
     with tempfile.TemporaryDirectory() as folder:
-        result = Path(folder, "parts.npz")
-        command = [sys.executable, "-P", str(Path(__file__).with_name("coacd_process.py")), str(result)]
-        if subprocess.run(command, input=job.getvalue(), capture_output=True, check=False).returncode:
+        job, result = Path(folder, "job.npz"), Path(folder, "parts.npz")
+        np.savez(job, vertices=piece.vertices, faces=piece.faces, settings=json.dumps(settings))
+        command = [sys.executable, "-P", Path(__file__).with_name("coacd_process.py"), job, result]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            try:
+                _wait_aloud(process)
+            finally:
+                process.kill()
+        if process.returncode:
             return []
         with np.load(result) as parts:
             return [corners for corners in parts.values() if len(corners)]
+
+
+def _wait_aloud(process: subprocess.Popen[bytes]) -> None:
+    for seconds in itertools.count(_TICK, _TICK):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_TICK)
+            return
+        print(f"  still at it after {seconds} s", file=sys.stderr)

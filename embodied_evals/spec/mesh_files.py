@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -91,6 +92,8 @@ def _load(suffix: str, content: bytes, side_files: SideFiles) -> list[Surface]:
     options: dict[str, Any] = {"split_objects": True, "split_groups": True} if suffix == ".obj" else {}
     if suffix == ".stl":
         content = _without_trailer(content)
+    if suffix == ".dae":
+        content = _without_broken_materials(content)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         scene = trimesh.load_scene(io.BytesIO(content), suffix[1:], side_files, process=False, **options)  # type: ignore[arg-type]
@@ -101,6 +104,26 @@ def _without_trailer(stl: bytes) -> bytes:
     """Some exporters pad a binary STL. In a text one, the bytes of the count stand for more than any file holds."""
     count = int.from_bytes(stl[80:84], "little")
     return stl[: 84 + 50 * count] if count else stl
+
+
+def _without_broken_materials(dae: bytes) -> bytes:
+    """pycollada drops a shape, without a word, if its material has a fault. Such a shape is left without one."""
+    import collada
+
+    root = ElementTree.fromstring(dae)
+    looks = ElementTree.Element(root.tag, root.attrib)
+    looks.extend(child for child in root if child.tag.endswith(("_images", "_effects", "_materials")))
+    loaded = collada.Collada(io.BytesIO(ElementTree.tostring(looks)), ignore=[collada.common.DaeError])
+    sound = {f"#{material.id}" for material in loaded.materials}
+    broken = [
+        (parent, use)
+        for parent in root.iterfind(".//{*}bind_material/{*}technique_common")
+        for use in parent
+        if use.get("target") not in sound
+    ]
+    for parent, use in broken:
+        parent.remove(use)
+    return ElementTree.tostring(root) if broken else dae
 
 
 def _is_y_up(suffix: str, content: bytes) -> bool:

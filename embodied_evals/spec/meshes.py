@@ -33,7 +33,7 @@ from embodied_evals.spec.volume import volume_of
 
 __all__ = ["HOLLOWED", "MESH_SUFFIXES", "gather_link_meshes", "gather_mesh_object", "gather_mjcf_file"]
 
-_REVISION = 1
+_REVISION = 3
 """Part of every cache key. Raise it with any change to what a file is converted to."""
 _MAX_STL_FACES = 200_000
 """MuJoCo reads no more."""
@@ -84,10 +84,10 @@ def gather_mjcf_file(element: Element, file: Path, assets: Assets) -> str:
 
     def convert(surfaces: list[Surface]) -> Arrays:
         whole = joined([surface.mesh for surface in surfaces]).welded()
-        return {"file": np.frombuffer(to_obj(whole) if is_flex else to_msh(two_sided(whole)), np.uint8)}
+        return {"content": np.frombuffer(to_obj(whole) if is_flex else to_msh(two_sided(whole)), np.uint8)}
 
     converted = _converted(file, ("whole", is_flex), convert)
-    return add_asset(converted["file"].tobytes(), ".obj" if is_flex else ".msh", assets)
+    return add_asset(converted["content"].tobytes(), ".obj" if is_flex else ".msh", assets)
 
 
 def gather_link_meshes(link: Element, find: Callable[[str], Path], assets: Assets, is_concave: bool) -> None:

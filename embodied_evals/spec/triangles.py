@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +66,28 @@ def thin_axes(points: np.ndarray) -> np.ndarray:
     centred = points - points.mean(0)
     axes = np.linalg.eigh(centred.T @ centred)[1].T
     return axes[np.ptp(centred @ axes.T, axis=0) < HAIR / 2]
+
+
+def heights_above(planes: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The most that each point is above any plane, and which plane that is. A plane is a unit normal and an offset."""
+    step = max(1, 2**18 // len(planes))
+    chunks = (points[start : start + step] for start in range(0, len(points), step))
+    which = np.concatenate([(chunk @ planes[:, :3].T + planes[:, 3]).argmax(1) for chunk in chunks])
+    return (points * planes[which, :3]).sum(1) + planes[which, 3], which
+
+
+def fewer_corners(points: np.ndarray, slack: float, planes_around: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Some of the points, beyond the planes of whose hull the others stand by at most `slack`. Shape (n, 3)."""
+    reaches = points @ np.array([(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 1), (1, 1, -1), (1, -1, 1), (-1, 1, 1)]).T
+    kept, outside = points[np.unique([reaches.argmin(0), reaches.argmax(0)])], points
+    while True:
+        heights, planes = heights_above(planes_around(kept), outside)
+        far = np.flatnonzero(heights > slack)
+        if not len(far):
+            return kept
+        far = far[np.argsort(-heights[far], kind="stable")]
+        furthest_of_each_plane = far[np.unique(planes[far], return_index=True)[1]]
+        kept, outside = np.concatenate([kept, outside[furthest_of_each_plane]]), outside[heights > 0]
 
 
 def two_sided(mesh: Mesh) -> Mesh:
