@@ -22,12 +22,16 @@ from embodied_evals.rollout.script import Script
 from embodied_evals.rollout.tape import Tape
 from embodied_evals.rollout.wave import BaseRig, Recording, Wave
 from embodied_evals.scene.kinematics import ToolState
+from embodied_evals.scene.memory import release_free_memory
 from embodied_evals.scene.world import World
 from embodied_evals.spec.cases import Trial
 from embodied_evals.spec.task import Task
 
 _BATCH_SIZE = 100
 _WAVE_BYTES = 400 * 2**20
+_MODEL_BYTES = 12 * 2**20
+"""Unless a batch size is asked for, the trials' copies of a model with meshes take no more than this."""
+_LEAST_BATCH_SIZE = 6
 
 
 class Rig(BaseRig):
@@ -46,15 +50,21 @@ class Rig(BaseRig):
         self.supervision = supervisor_watches(task)
         self.waiting_time = min(waiting_time(task), task.settings.time_limit)
         self._tape = Tape(self.stage, 0)
+        if self.stage.model.nmesh:
+            release_free_memory()
 
     def wave(self, trials: Sequence[Trial]) -> SimulatedWave:
+        if self.stage.model.nmesh:
+            release_free_memory()
         if len(trials) > self._tape.trials:
             self._tape = Tape(self.stage, len(trials))
         return SimulatedWave(self, trials, self._tape)
 
     def width(self, asked: int | None) -> int:
         size = Tape.bytes_per_trial(self.stage) + self.channels.picture_bytes + self.engine.bytes_per_trial
-        return max(1, min(asked or _BATCH_SIZE, _WAVE_BYTES // size))
+        fitting = _MODEL_BYTES // self.stage.model.nbuffer if self.stage.model.nmesh else _BATCH_SIZE
+        usual = min(_BATCH_SIZE, max(_LEAST_BATCH_SIZE, fitting))
+        return max(1, min(asked or usual, _WAVE_BYTES // size))
 
     def caveats(self, worlds: Sequence[World]) -> list[str]:
         if self.stage.scene.cameras:
