@@ -141,6 +141,22 @@ def commands(bench):
     show("embodied-evals run ... --cases 100", *bench.best(lambda: command(*run, bench.out())), "s", "<= 10")
 
 
+def models(bench):
+    import mesh_robots
+
+    robots = mesh_robots.robots(bench.folder)
+    first = next(iter(robots))
+    for run in ("first", "second"):
+        built_in, own = (mesh_robots.peak_megabytes(model, bench.out()) for model in ("panda", robots[first]))
+        show(f"32 trials of {first}, {run} run", own, "MB", "<= 500", f"{own / built_in:.2f} x a built-in robot's")
+    for label, model in robots.items():
+        mesh_robots.seconds(model, bench.out())
+        built_in, own = bench.best(
+            *(lambda each=each: mesh_robots.seconds(each, bench.out()) for each in ("panda", model))
+        )
+        show(f"second run of {label} / built-in", own / built_in, "x", "<= 1.5", f"{own:.2f} / {built_in:.2f} s")
+
+
 def comparison(bench):
     """Two experiments of 100,000 trials in 20 tasks, made by repeating real verdicts, with a tenth failing."""
     real = ee.run("cube-to-tray", "expert", cases=10, out=bench.out())
@@ -188,7 +204,8 @@ def pages(bench):
 
 
 BENCHMARKS = {
-    each.__name__: each for each in (expert, function, clutter, library, pybullet, workers, commands, comparison, pages)
+    each.__name__: each
+    for each in (expert, function, clutter, library, pybullet, workers, commands, models, comparison, pages)
 }
 
 SCRIPTS = ("features", "peers", "environments", "vector", "served", "stress", "fleet", "logs", "endurance")
