@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 import mujoco
 
 from embodied_evals.errors import Place
-from embodied_evals.scene.meshes import lighten
+from embodied_evals.scene.meshes import hide_collision_shapes, hollowing_repairs, lighten
 from embodied_evals.scene.model_errors import SourceMap
 from embodied_evals.scene.repairs import Repair
 from embodied_evals.scene.urdf import correct_urdf
@@ -44,6 +44,7 @@ def read_model(task: Task, name: str, place: Place, with_looks: bool) -> ModelFi
         urdf = reader.corrected_urdf(name, _base(task.scene, name))
         whole = reader.urdf_spec(urdf)
         finish_joints(whole, urdf)
+        hide_collision_shapes(whole)
         max_speed = speed_limits(urdf)
     else:
         whole = reader.mjcf_spec(name)
@@ -102,6 +103,7 @@ class _Reader:
     def corrected_urdf(self, name: str, base: Base) -> Element:
         urdf = stored_xml(name, self._assets, self._place)
         self.repairs += correct_urdf(urdf, base, lambda solids: self.compile(self.urdf_spec(solids)))
+        self.repairs += hollowing_repairs(urdf)
         return urdf
 
     def urdf_spec(self, urdf: Element) -> mujoco.MjSpec:
