@@ -16,8 +16,9 @@ from embodied_evals.scene.memory import release_free_memory
 from embodied_evals.scene.shapes import GEOM
 from embodied_evals.spec.cache import Arrays, cached
 from embodied_evals.spec.triangles import Mesh, fewer_corners
+from embodied_evals.version import __version__
 
-_REVISION = 1
+_REVISION = 2
 """Part of the cache's key. Raise it with any change to what is cached."""
 _SMALL_MESH = 1000
 """A colliding mesh of at most so many faces stays as it is, so that its contacts are plain MuJoCo's to the last bit."""
@@ -46,7 +47,7 @@ def lighten(spec: mujoco.MjSpec, name: str, compile_whole: Callable[[], mujoco.M
     """
     if not (spec.meshes or spec.textures):
         return spec
-    key = _REVISION, mujoco.__version__, name, _editable_values(spec)
+    key = _REVISION, __version__, mujoco.__version__, name, _editable_values(spec)
     learnt = cached("models", key, lambda: _learn(spec, compile_whole))
     light = spec.copy()
     uses = _uses(light)
