@@ -15,10 +15,10 @@ import numpy as np
 from embodied_evals.scene.memory import release_free_memory
 from embodied_evals.scene.shapes import GEOM
 from embodied_evals.spec.cache import Arrays, cached
-from embodied_evals.spec.triangles import Mesh, fewer_corners
+from embodied_evals.spec.triangles import Mesh, fewer_corners, thickened
 from embodied_evals.version import __version__
 
-_REVISION = 2
+_REVISION = 3
 """Part of the cache's key. Raise it with any change to what is cached."""
 _SMALL_MESH = 1000
 """A colliding mesh of at most so many faces stays as it is, so that its contacts are plain MuJoCo's to the last bit."""
@@ -165,10 +165,16 @@ def _hull(model: mujoco.MjModel) -> np.ndarray:
     if model.nmeshgraph:
         count = model.mesh_graph[0]
         return vertices[model.mesh_graph[2 + count :][:count]]
-    # MuJoCo takes no hull of what does not collide, which may be flat. SciPy is slow to import.
-    from embodied_evals.spec.convex import hull_of
+    # MuJoCo has taken no hull of what does not collide, and that may be flat.
+    return _hull(_model_of(thickened(vertices)))
 
-    return hull_of(vertices).mesh.vertices
+
+def _model_of(points: np.ndarray) -> mujoco.MjModel:
+    """Whose one mesh is their hull. Importing SciPy for that would take more memory than smaller hulls save."""
+    spec = mujoco.MjSpec()
+    spec.add_mesh(name="mesh", uservert=points.ravel(), inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX)
+    spec.worldbody.add_geom(type=GEOM.mjGEOM_MESH, meshname="mesh")
+    return spec.compile()
 
 
 def _written_vertices(model: mujoco.MjModel) -> np.ndarray:
@@ -197,11 +203,8 @@ def _fewer_corners(corners: np.ndarray, slack: float) -> np.ndarray:
 
 
 def _planes_around(points: np.ndarray) -> np.ndarray:
-    """Those of their hull. MuJoCo finds it, as importing SciPy would take more memory than smaller hulls save."""
-    spec = mujoco.MjSpec()
-    spec.add_mesh(name="mesh", uservert=points.ravel(), inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX)
-    spec.worldbody.add_geom(type=GEOM.mjGEOM_MESH, meshname="mesh")
-    model = spec.compile()
+    """Those of their hull."""
+    model = _model_of(points)
     hull = Mesh(_written_vertices(model), model.mesh_face)
     normals = hull.normals()
     areas = np.linalg.norm(normals, axis=1)

@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import ConvexHull
 
-from embodied_evals.spec.triangles import HAIR, Mesh, fewer_corners, heights_above, joined, thin_axes
+from embodied_evals.spec.triangles import HAIR, Mesh, fewer_corners, heights_above, joined, thickened
 
 MAX_PARTS = 64
 """One mesh collides as at most so many convex shapes."""
@@ -42,8 +42,7 @@ def size_of(points: np.ndarray) -> float:
 
 def hull_of(points: np.ndarray) -> Hull:
     """Points in a plane or on a line are given a hair of thickness."""
-    for axis in thin_axes(points):
-        points = np.concatenate([points + axis * HAIR / 2, points - axis * HAIR / 2])
+    points = thickened(points)
     found = ConvexHull(points, qhull_options=_QHULL)
     is_outward = (Mesh(points, found.simplices).normals() * found.equations[:, :3]).sum(1) >= 0
     faces = np.where(is_outward[:, None], found.simplices, found.simplices[:, ::-1])

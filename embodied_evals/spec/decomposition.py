@@ -132,7 +132,7 @@ def _run_coacd(piece: Mesh, settings: dict[str, object]) -> list[np.ndarray]:
     with tempfile.TemporaryDirectory() as folder:
         job, result = Path(folder, "job.npz"), Path(folder, "parts.npz")
         np.savez(job, vertices=piece.vertices, faces=piece.faces, settings=json.dumps(settings))
-        command = [sys.executable, "-P", Path(__file__).with_name("coacd_process.py"), job, result]
+        command = [sys.executable, "-P", str(Path(__file__).with_name("coacd_process.py")), str(job), str(result)]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
             try:
                 _wait_aloud(process)

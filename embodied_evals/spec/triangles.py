@@ -68,6 +68,13 @@ def thin_axes(points: np.ndarray) -> np.ndarray:
     return axes[np.ptp(centred @ axes.T, axis=0) < HAIR / 2]
 
 
+def thickened(points: np.ndarray) -> np.ndarray:
+    """Points that lie in a plane or on a line, doubled a hair apart. Any others are unchanged."""
+    for axis in thin_axes(points):
+        points = np.concatenate([points + axis * HAIR / 2, points - axis * HAIR / 2])
+    return points
+
+
 def heights_above(planes: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The most that each point is above any plane, and which plane that is. A plane is a unit normal and an offset."""
     step = max(1, 2**18 // len(planes))
