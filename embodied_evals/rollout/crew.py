@@ -25,6 +25,7 @@ import cloudpickle
 
 from embodied_evals.errors import InputError
 from embodied_evals.guest.processes import ProcessTree, ending_forks
+from embodied_evals.scene.memory import release_free_memory
 
 Board = Any
 """One float: when the policy's present call began, or 0."""
@@ -136,6 +137,7 @@ class Crew:
             self._workers += (_Worker(size) for _ in range(size))
             for worker in self._workers:
                 worker.connection.send_bytes(self._job)
+            release_free_memory()
             self.greeting = self._workers[0].greeting()
         except BaseException:
             self.__exit__()

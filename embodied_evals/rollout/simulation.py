@@ -29,9 +29,9 @@ from embodied_evals.spec.task import Task
 
 _BATCH_SIZE = 100
 _WAVE_BYTES = 400 * 2**20
-_MODEL_BYTES = 12 * 2**20
+_MODEL_BYTES = 8 * 2**20
 """Unless a batch size is asked for, the trials' copies of a model with meshes take no more than this."""
-_LEAST_BATCH_SIZE = 6
+_LEAST_BATCH_SIZE = 4
 
 
 class Rig(BaseRig):
