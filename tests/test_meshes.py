@@ -339,6 +339,14 @@ def test_an_open_sheet_is_hollow_and_no_larger_than_it_is_drawn():
 
 
 @pytest.mark.slow
+def test_a_scan_beyond_mujocos_limit_on_faces_is_light_and_true():
+    icosphere(7, 0.03).export("a.stl")
+    model = Stage(task_with(thing={"mesh": "a.stl"})).model
+    assert model.nmeshvert < 3000
+    assert model.body("thing").mass[0] == pytest.approx(1000 * 4 / 3 * np.pi * 0.03**3, rel=1e-3)
+
+
+@pytest.mark.slow
 def test_vendors_meshes_have_the_bounds_that_pinocchio_gives_them():
     coal = pytest.importorskip("coal")
     folder = next(Path(coal.__file__).parents[4].glob("share/example-robot-data"))

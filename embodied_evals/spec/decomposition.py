@@ -138,6 +138,7 @@ def _run_coacd(piece: Mesh, settings: dict[str, object]) -> list[np.ndarray]:
                 _wait_aloud(process)
             finally:
                 process.kill()
+                process.wait()
         if process.returncode:
             return []
         with np.load(result) as parts:

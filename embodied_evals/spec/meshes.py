@@ -33,7 +33,7 @@ from embodied_evals.spec.volume import volume_of
 
 __all__ = ["HOLLOWED", "MESH_SUFFIXES", "gather_link_meshes", "gather_mesh_object", "gather_mjcf_file"]
 
-_REVISION = 3
+_REVISION = 4
 """Part of every cache key. Raise it with any change to what a file is converted to."""
 _MAX_STL_FACES = 200_000
 """MuJoCo reads no more."""
@@ -61,7 +61,7 @@ def gather_mesh_object(thing: Object, place: Place, assets: Assets) -> str:
     if path.suffix.lower() not in MESH_SUFFIXES:
         raise InputError(f"`mesh` takes a file in {FORMATS}, and `model` an MJCF or URDF file.", place)
     scale = (thing.scale,) * 3
-    solid = _solid(path, scale, is_concave=not thing.convex, with_volume=True)
+    solid = _solid(path, scale, is_concave=not thing.convex, is_object=True)
     root = Element("mesh_object", {key: _text(solid[key]) for key in ("volume", "centre", "inertia")})
     root.set("scale", repr(thing.scale))
     for name in _add_meshes(solid, assets):
@@ -193,15 +193,13 @@ def _by_color(surfaces: list[Surface]) -> dict[Color | None, list[Mesh]]:
     return groups
 
 
-def _solid(
-    path: Path, scale: Scale, is_concave: bool, with_volume: bool = False, drawn: _Drawn | None = None
-) -> Arrays:
-    """The convex parts of a file. `drawn` is the mesh that is seen in its place."""
+def _solid(path: Path, scale: Scale, is_concave: bool, is_object: bool = False, drawn: _Drawn | None = None) -> Arrays:
+    """The convex parts of a file, and its `Volume` if it `is_object`. `drawn` is the mesh that is seen in its place."""
 
     def convert(surfaces: list[Surface]) -> Arrays:
         # SciPy is slow to import.
         from embodied_evals.spec.convex import pieces_of
-        from embodied_evals.spec.solids import solid_of, with_hollows
+        from embodied_evals.spec.solids import lighter, solid_of, with_hollows
 
         def pieces(surfaces: list[Surface], scale: Scale) -> list[Mesh]:
             return [piece.scaled(scale) for piece in pieces_of([surface.mesh for surface in surfaces])]
@@ -211,14 +209,14 @@ def _solid(
             seen = read_surfaces(drawn.path, file_content(drawn.path), SideFiles(drawn.path.parent))
             own, is_hollowed = with_hollows(own, pieces(seen, drawn.scale))
         solid = solid_of(own, is_concave, path)
-        arrays = _packed(solid.parts) | {"is_hollowed": np.array(is_hollowed)}
-        if with_volume:
-            arrays |= {key: np.asarray(value) for key, value in volume_of(solid.shells)._asdict().items()}
-        return arrays
+        if not is_object:
+            return _packed(solid.parts) | {"is_hollowed": np.array(is_hollowed)}
+        volume = {key: np.asarray(value) for key, value in volume_of(solid.shells)._asdict().items()}
+        return _packed([lighter(part) for part in solid.parts]) | volume
 
     # The names of the visual's assets stand for its content.
     looks = drawn and _add_visuals(drawn.path, drawn.scale, {})
-    return _converted(path, ("solid", scale, is_concave, with_volume, looks), convert)
+    return _converted(path, ("solid", scale, is_concave, is_object, looks), convert)
 
 
 def _converted(path: Path, settings: object, convert: Callable[[list[Surface]], Arrays]) -> Arrays:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embodied_evals.spec.convex import Hull, fewest, hull_of
+from embodied_evals.spec.convex import Hull, fewest, hull_of, simple_hull_of
 from embodied_evals.spec.decomposition import capped, convex_parts, tolerance
 from embodied_evals.spec.triangles import HAIR, Mesh
 
+_FEW_CORNERS = 500
 _VESSEL = 0.6
 """A closed piece that fills less of its hull than this has a hollow worth keeping."""
 
@@ -35,6 +36,11 @@ def solid_of(pieces: Sequence[Mesh], is_concave: bool, path: Path) -> Solid:
         else:
             shells += [hull.mesh for hull in hulls]
     return Solid([hull.mesh for hull in fewest([hull for hulls in parts for hull in hulls])], shells)
+
+
+def lighter(part: Mesh) -> Mesh:
+    """A convex part of a scan, with far fewer corners and at most a hair smaller. Each trial has a copy of them."""
+    return part if len(part.vertices) <= _FEW_CORNERS else simple_hull_of(part.vertices, HAIR).mesh
 
 
 def with_hollows(pieces: Sequence[Mesh], drawn: Sequence[Mesh]) -> tuple[list[Mesh], bool]:
