@@ -204,6 +204,7 @@ def test_pieces_that_touch_collide_apart(name):
     assert sum(part.volume() for part in parts) == pytest.approx(0.2**2 * 0.1 - 0.18**2 * 0.09, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_many_screws_make_few_shapes_that_cover_them_all():
     places = np.random.default_rng(0).uniform(-0.2, 0.2, (70, 2))
     screws = [box_at((0.003,) * 3, (x, y, z)) for x, y in places for z in (0, 0.011)]
