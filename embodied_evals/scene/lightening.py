@@ -18,13 +18,13 @@ from embodied_evals.spec.cache import Arrays, cached
 from embodied_evals.spec.triangles import Mesh, fewer_corners, thickened
 from embodied_evals.version import __version__
 
-_REVISION = 3
+_REVISION = 4
 """Part of the cache's key. Raise it with any change to what is cached."""
 _SMALL_MESH = 1000
 """A colliding mesh of at most so many faces stays as it is, so that its contacts are plain MuJoCo's to the last bit."""
 _MAX_CORNERS = 2500
 """Each trial has copies of the model, at 600 bytes a corner. Beyond so many in all, hulls lose some."""
-_SLACKS = (2e-5, 1e-4)
+_SLACKS = (2e-5, 1e-4, 2e-4)
 """By how much they may then shrink, in metres: the first of these that is enough, or else the last."""
 _MESH_SETTINGS = ("file", "content_type", "scale", "refpos", "refquat", "inertia", "maxhullvert")
 _FROM_GEOMS = mujoco.mjtInertiaFromGeom
