@@ -95,7 +95,7 @@ def test_a_urdf_with_package_meshes_reaches_and_replays_once_its_files_are_gone(
     (project / "arm").rename(project / "moved")
     assert all(result.identical for result in ee.verify(experiment))
     assert ee.grade(experiment).verdicts == experiment.verdicts
-    assert sorted(path.suffix for path in (experiment.path / "assets").iterdir()) == [".obj", ".urdf"]
+    assert sorted(path.suffix for path in (experiment.path / "assets").iterdir()) == [".msh", ".urdf"]
 
 
 def test_a_urdfs_limits_and_mimic_joints_are_kept(engine):

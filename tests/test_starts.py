@@ -152,3 +152,10 @@ def test_a_link_whose_only_mesh_is_missing_is_not_known_to_be_clear():
     verdict = trial(task_file(post, robot=str(model), **settings))[0]
     assert verdict.safe is None and "its mesh is missing" in verdict.reason
     assert trial(task_file(post, robot={"model": str(model), "intangible": "boom"}, **settings))[0].safe
+
+
+def test_a_case_that_sets_a_follower_against_its_leader_is_refused():
+    joints = SHOULDER, joint("elbow", "upper", "lower", more=mimic("shoulder", -1, 0)), joint("wrist", "lower", "hand")
+    with pytest.raises(ee.InputError, match="do not fit the model's couplings"):
+        run(arm(*joints, cases=[{"robot.shoulder": 0.8, "robot.elbow": 0.8}]))
+    assert trial(arm(*joints, cases=[{"robot.elbow": 0.8}]))[1].dense.qpos[:2, 0] == pytest.approx([-0.8, 0.8])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import task_file, trial
 from model_makers import read_robot
 
 VENDORS = Path(sysconfig.get_path("purelib"), "cmeel.prefix", "share", "example-robot-data", "robots")
@@ -25,6 +26,18 @@ def test_poses_masses_and_limits_agree_with_pinocchio(path):
     compare_poses(file.model, theirs)
     compare_limits(file, theirs)
     compare_masses(file, theirs)
+
+
+CANNOT_HOLD_STILL = {"iris_simple": "it has no joint to drive", "pr2": "its shoulders rest on springs that it lacks"}
+
+
+@pytest.mark.parametrize(
+    "path", [each for each in URDFS if each.stem not in CANNOT_HOLD_STILL], ids=lambda path: path.stem
+)
+def test_the_model_alone_runs_and_holds_still(path, engine):
+    verdict, episode = trial(task_file(robot=str(path), goal="signal('time') > 9"), engine=engine)
+    assert verdict.end == "time_limit" and not verdict.invalid
+    assert np.ptp(episode.dense.qpos, axis=1).max() < 0.01
 
 
 def compare_poses(model, theirs):

@@ -24,7 +24,7 @@ class Command:
     pushes: Sequence[tuple[int, int, np.ndarray, slice]] = ()
     """The row, the body, the force on its centre of mass in the world frame, and the physics steps in which it acts."""
     controls: np.ndarray | None = None
-    """What goes straight to the actuators `Stage.direct_controls`, shape (n, controls), if there are any."""
+    """What goes straight to the actuators `Stage.controls.direct`, shape (n, controls), if there are any."""
 
 
 @dataclass(frozen=True)

@@ -66,10 +66,10 @@ class MujocoEngine:
         self._by_torque = np.zeros(len(worlds), dtype=bool)
         self._build(len(likely) + (0 if earlier else _SPARE) or 1)
         self._batch.bind("qpos")[:], self._batch.bind("qvel")[:] = zip(*(world.start for world in worlds), strict=True)
-        controls = self._stage.start_controls(self._batch.bind("qpos")[:, self._stage.layout.driven.qpos])
+        controls = self._stage.controls.at_start(self._batch.bind("qpos")[:, self._stage.layout.driven.qpos])
         self._batch.bind("ctrl")[:] = controls
         if self._stage.model.na:
-            self._batch.bind("act")[:] = self._stage.start_activations(controls)
+            self._batch.bind("act")[:] = self._stage.controls.activations(controls)
 
     def caveats(self, worlds: Sequence[World]) -> list[str]:
         return []
@@ -203,7 +203,7 @@ class MujocoEngine:
     def _controls(self, ids: np.ndarray, command: Command) -> np.ndarray:
         controls = self._drive.controls(command.position, command.velocity)
         if command.controls is not None:
-            controls[..., self._stage.direct_controls] = command.controls[:, None]
+            controls[..., self._stage.controls.direct] = command.controls[:, None]
         if command.torque is not None:
             by_torque = ~np.isnan(command.torque).all(1)
             controls += self._drive.controls_for_torques(np.nan_to_num(command.torque))

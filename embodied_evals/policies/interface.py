@@ -107,7 +107,7 @@ class TaskInfo:
         if self.mode == "actuator":
             servos = [each.control for each in self.stage.drive.servos if each.kind is Kind.POSITION]
             cups = [control for robot in self.stage.layout.robots for control in robot.suction]
-            is_target = np.isin(self.stage.direct_controls, servos + cups)
+            is_target = np.isin(self.stage.controls.direct, servos + cups)
             return np.where(is_target, actions, np.clip(0.0, self.low, self.high))
         if self.mode not in ("joint_position", "tool_pose", "joint_torque"):
             for robot, span in zip(self.stage.layout.robots, self.spans, strict=True):
@@ -125,7 +125,7 @@ class TaskInfo:
             if gripper := robot.settings.gripper:
                 opening = np.clip(obs[f"{robot.prefix}gripper"], 0, 1)[:, None]
                 own[:, len(robot.arm) :] = gripper.closed + opening * np.subtract(gripper.open, gripper.closed)
-        return np.clip(stage.start_controls(joints)[:, stage.direct_controls], self.low, self.high)
+        return np.clip(stage.controls.at_start(joints)[:, stage.controls.direct], self.low, self.high)
 
 
 def joint_bounds(robot: RobotLayout, stage: Stage) -> np.ndarray:

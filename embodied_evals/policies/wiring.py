@@ -169,7 +169,7 @@ class Wired:
             return sign * _observed(obs, name)
         if self._info.mode == "actuator" and not key:
             start = stage.start[0][None, stage.layout.driven.qpos]
-            return sign * stage.start_controls(start)[:, stage.direct_controls]
+            return sign * stage.controls.at_start(start)[:, stage.controls.direct]
         homes = [
             np.append(stage.start[0][robot.arm.qpos], [0.0] * bool(robot.fingers and not key))
             for robot in stage.layout.robots

@@ -39,7 +39,7 @@ class Controller:
             self.grip = robot.opening(start[:, self._arm :])
 
     def controls(self, slots: np.ndarray) -> np.ndarray:
-        """Of the robot's share of `Stage.direct_controls`, after the latest `command`. Shape (n, controls)."""
+        """Of the robot's share of `Stage.controls.direct`, after the latest `command`. Shape (n, controls)."""
         model, cups = self._info.stage.model, self._robot.suction
         off, on = np.where(model.actuator_ctrllimited[cups, None], model.actuator_ctrlrange[cups], [0.0, 1.0]).T
         return on + (off - on) * self.grip[slots, None]

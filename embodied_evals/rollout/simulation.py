@@ -204,7 +204,7 @@ class SimulatedWave(Wave):
         torques = torque if self.rig.info.mode == "joint_torque" else None
         pushes = self._script.pushes(self.live, self.step_count)
         controls = None
-        if len(self.rig.stage.direct_controls):
+        if len(self.rig.stage.controls.direct):
             controls = np.concatenate([each.controls(self.live) for each in self._controllers], axis=1)
         return Command(start[:, None] + change[:, None] * ramp, change / task.period, torques, pushes, controls)
 

@@ -11,6 +11,7 @@ import numpy as np
 from embodied_evals.scene.joints import hinges_and_slides
 
 _TOLERANCE = 1e-10
+_BROKEN = 0.1
 _ITERATIONS = 30
 _STAGES = 8
 """A linkage is led to a distant pose in so many moves, so that it does not fold the other way."""
@@ -39,16 +40,20 @@ class Couplings:
         if mends:
             kinds = self._model.eq_type[self._data.efc_id[: len(slack)]]
             slack[kinds == mujoco.mjtEq.mjEQ_JOINT.value] = 0.0
-        if self.error(qpos, slack) < _TOLERANCE:
+        if self._error(qpos, slack) < _TOLERANCE:
             return qpos
         is_free = ~np.isin(self._model.jnt_qposadr[self._joints], list(given))
         for is_movable in (is_free & ~self._is_driven, is_free):
             moved = self._lead(before, qpos, self._joints[is_movable], slack)
-            if self.error(moved, slack) < 1e-6:
+            if self._error(moved, slack) < 1e-6:
                 break
         return moved
 
-    def error(self, qpos: np.ndarray, slack: np.ndarray | float = 0.0) -> float:
+    def are_broken(self, before: np.ndarray, qpos: np.ndarray) -> bool:
+        """Whether some constraint is further from how it was `before` than a load could have bent it."""
+        return self._error(qpos, self._errors(before)[0]) > _BROKEN
+
+    def _error(self, qpos: np.ndarray, slack: np.ndarray) -> float:
         """How far the worst constraint is from holding, in m or rad."""
         return float(np.abs(self._errors(qpos)[0] - slack).max(initial=0.0))
 

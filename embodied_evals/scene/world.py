@@ -13,6 +13,7 @@ from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.scene.case_values import refusals, relax_tendons, set_case_values, set_materials
 from embodied_evals.scene.compiler import assemble
 from embodied_evals.scene.contact_pairs import model_with_spare_pairs, set_pairs, spare_pairs_for
+from embodied_evals.scene.controls import Controls
 from embodied_evals.scene.couplings import Couplings
 from embodied_evals.scene.drive import Drive
 from embodied_evals.scene.footing import Footing
@@ -51,9 +52,9 @@ class Stage:
         """Scratch space for kinematics and distances, which fits the model of any case."""
         self.qpos = self.data.qpos
         self.geom_body: list[int] = self.raw.geom_bodyid.tolist()
-        self.keyframe = assembly.start
-        footing = Footing(task, layout, self.raw, self.data, self.keyframe.qpos(self.raw))
-        self.start = footing.qpos, self.keyframe.qvel(self.raw)
+        self._keyframe = assembly.start
+        footing = Footing(task, layout, self.raw, self.data, self._keyframe.qpos(self.raw))
+        self.start = footing.qpos, self._keyframe.qvel(self.raw)
         self.repairs += footing.repairs
         self.written_start = self.start[0] if footing.is_as_written else np.full(self.raw.nq, np.nan)
         """The start, where it is the file's own and is taken whatever the joints' ranges."""
@@ -96,29 +97,10 @@ class Stage:
     def couplings(self) -> Couplings:
         return Couplings(self.model, self.layout.driven.ids.tolist())
 
-    def start_controls(self, joints: np.ndarray) -> np.ndarray:
-        """The controls, shape (n, nu), with which a trial starts if its `driven` joints are at (n, joints).
-
-        They are the keyframe's, with each servo's target moved as far as its joint is from the start.
-        """
-        poses = np.concatenate([self.start[0][None, self.layout.driven.qpos], joints])
-        nominal, *own = self.drive.controls(poses[:, None], np.zeros_like(poses))[:, 0]
-        return np.array(own) + (self.keyframe.ctrl(self.model, nominal) - nominal)
-
-    def start_activations(self, controls: np.ndarray) -> np.ndarray:
-        """Shape (n, na), for `start_controls`. A servo that lags has caught up, unless a keyframe says otherwise."""
-        activations = np.tile(self.keyframe.act(self.model), (len(controls), 1))
-        if self.task.settings.control.action != "actuator":
-            for servo in self.drive.servos:
-                if self.model.actuator_actnum[servo.index] and servo.name not in self.keyframe.activations:
-                    activations[:, self.model.actuator_actadr[servo.index]] = controls[:, servo.control]
-        return activations
-
     @cached_property
-    def direct_controls(self) -> np.ndarray:
-        """The indices in ctrl that actions set without a servo's target between: suction, or all under `actuator`."""
+    def controls(self) -> Controls:
         is_direct = self.task.settings.control.action == "actuator"
-        return np.concatenate([robot.controls if is_direct else robot.suction for robot in self.layout.robots])
+        return Controls(self.model, self.layout, self.drive, self._keyframe, self.start[0], is_direct)
 
     @staticmethod
     def speed_key(key: str) -> str:
@@ -169,6 +151,12 @@ class Stage:
             if not isinstance(seed := values.get("seed", 0.0), float) or seed % 1 or not 0 <= seed < 2**32:
                 raise InputError(f"a seed is a whole number from 0 to {2**32 - 1}, got {seed!r}.", place)
             return world
+        if (
+            self.model.neq
+            and values.keys() & self.joint_keys.keys()
+            and self.couplings.are_broken(self.start[0], start)
+        ):
+            raise InputError("these start joints do not fit the model's couplings. Set only the leading joint.", place)
         model = self.model
         for (group, name, field), why in refusals(model, self.layout, world.scene):
             where = place if values else self.task.scene_source.place(group, name, field)
