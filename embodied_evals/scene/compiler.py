@@ -27,6 +27,8 @@ _log.logto_file = _log.logto_console = False
 _log.set()
 # MuJoCo still does what a file asks for in this way, and the user may not be the one who can change the file.
 warnings.filterwarnings("ignore", "compiler attribute .* is deprecated")
+# These are about the looks of a mesh, and name it by its hash.
+warnings.filterwarnings("ignore", "obj_decoder: ")
 
 
 @dataclass(frozen=True)

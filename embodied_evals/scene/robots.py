@@ -72,6 +72,7 @@ class RobotBuilder:
         """Of each joint for which one is stated. It is infinite where the user says that there is none."""
         self._servos = Servos(self.spec, model, self._servo_settings())
         self.torque_limits: dict[str, Range] = self._by_name(self._servos.torque_limits)
+        self._unmet: list[InputError] = []
         self._keep_links_apart(*self._set_start())
         self._place()
 
@@ -98,6 +99,10 @@ class RobotBuilder:
 
     def refusals(self) -> Iterator[InputError]:
         """Why trials cannot run in the task's action mode. Recordings and logs can be graded all the same."""
+        yield from self._mode_refusals()
+        yield from self._unmet
+
+    def _mode_refusals(self) -> Iterator[InputError]:
         model, actuators = self._model, read_actuators(self._model)
         place = self._task.source.place("control", "action")
         if self._mode == "actuator":
@@ -268,8 +273,9 @@ class RobotBuilder:
                 closed = dict(zip(self._ids(gripper.joints), gripper.closed, strict=True))
                 fingers = [[model.body(link).id for link in finger] for finger in arm.fingers]
                 limits = limit_grip(self.spec, model, self.start.qpos(model), closed, fingers, gripper.max_force)
-                if all(np.isinf(high) for _, high in limits.values()):
-                    cause = "`max_force` needs a position servo, and under `actuator` this gripper has none."
-                    raise InputError(cause, arm.source.place("gripper", "max_force"))
+                if not any(high < np.inf for _, high in limits.values()):
+                    cause = "`max_force` needs a position servo that moves the gripper's joints, and no others."
+                    self._unmet.append(InputError(cause, arm.source.place("gripper", "max_force")))
+                    continue
                 self.torque_limits |= self._by_name(limits)
                 self.repairs += ease_friction(self.spec, model, limits, fingers)
