@@ -43,7 +43,11 @@ def slider_task(name="slider", **settings):
     write("pendulum.xml", PENDULUM.format(axis="0 0 1"))
     own = {"control": {"action": "joint_velocity"}, "vary": {"robot.swing": {"uniform": [-1, 1]}}}
     own |= {"time_limit": 0.15, "hold": 0.05}
-    return task_file(robot={"model": "pendulum.xml", "tool": "tip", "max_speed": 9}, name=name, **own | settings)
+    return task_file(
+        robot={"model": "pendulum.xml", "tool": "tip", "max_speed": 9, "gravity_compensation": True},
+        name=name,
+        **own | settings,
+    )
 
 
 def first_actions(experiment):

@@ -219,3 +219,149 @@ def test_a_model_without_shapes_runs(engine):
     )
     model = write("bare.xml", text.format(head="", world="", parts="", tail="", actuators=SERVO))
     assert trial(task_file(robot=str(model), goal="joint(rail) > 0.4"), lambda obs: [0.5], engine=engine)[0].success
+
+
+SENSED = {
+    "lag": (
+        {"actuators": '<general name="m" joint="rail" dyntype="filter" dynprm="0.2"/>'},
+        '<actuatorfrc actuator="m"',
+    ),
+    "delay": ({}, '<jointpos joint="rail" nsample="60" delay="0.1"'),
+    "clock": ({}, "<clock"),
+    "world site": ({}, '<touch site="pad"'),
+    "world body": ({}, '<contact body1="world" data="found"'),
+}
+
+
+@pytest.mark.parametrize(("parts", "sensor"), SENSED.values(), ids=SENSED)
+def test_sensors_read_what_they_do_in_plain_mujoco(parts, sensor):
+    wall = '<geom type="box" size=".05 1 1" pos=".3 0 0"/><site name="pad" type="box" size=".1 1 1" pos=".3 0 0"/>'
+    task = cart(mode="actuator", world=wall, tail=f'<sensor>{sensor} name="it"/></sensor>', **parts)
+    readings = trial(task, lambda obs: [0.5])[1]["sensors/it"][:, 0]
+    model = mujoco.MjModel.from_xml_path("cart.xml")
+    data = mujoco.MjData(model)
+    data.ctrl = 0.5
+    for reading in readings[1:]:
+        mujoco.mj_step(model, data, 25)
+        mujoco.mj_forward(model, data)
+        assert reading == pytest.approx(data.sensordata[0], abs=1e-4)
+    assert readings[-1] > 0.1
+
+
+def test_an_accelerometer_feels_torques_and_pushes_and_no_idle_servo():
+    push = {"pushes": {"shove": {"on": "cart", "at": 0.5, "duration": 0.2, "force": [4, 0, 0]}}}
+    sensor = '<sensor><accelerometer name="it" site="imu"/></sensor>'
+    task = cart(mode="joint_torque", parts='<site name="imu"/>', tail=sensor, settings=push)
+    assert trial(task, lambda obs: [1])[1]["sensors/it"][[5, 12, 18], 0] == pytest.approx([1, 5, 1])
+
+
+def test_a_velocity_servo_moves_when_targets_jump(engine):
+    jumps = {"control": {"action": "joint_velocity", "interpolate": False}}
+    task = cart(actuators='<velocity joint="rail" kv="20"/>', settings=jumps)
+    assert trial(task, lambda obs: [0.5], engine=engine)[1]["robot/joint_vel"][-1, 0] == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {
+            "tail": '<tendon><fixed name="t" actuatorfrcrange="-5 5"><joint joint="rail" coef="1"/></fixed></tendon>',
+            "actuators": '<motor tendon="t" ctrlrange="-50 50"/>',
+        },
+        {
+            "head": '<option actuatorgroupdisable="0"/>',
+            "actuators": '<motor joint="rail" ctrlrange="-5 5" group="1"/>' + SERVO,
+        },
+    ],
+    ids=["tendon", "disabled"],
+)
+@pytest.mark.parametrize("mode", ["joint_torque", "joint_position"])
+def test_a_motor_stalls_at_the_limit_that_really_holds_it(engine, parts, mode):
+    limits = {"safety": {"limits": "within_limits(robot)"}}
+    task = cart(mode=mode, robot={"max_speed": "none"}, settings=limits, **parts)
+    verdict, episode = trial(task, lambda obs: [50], engine=engine)
+    assert verdict.safe is False and episode.dense.joint_torque.max() == pytest.approx(5)
+
+
+def test_motors_keep_their_lag_under_torque_control():
+    motor = '<general joint="rail" dyntype="filterexact" dynprm="1" ctrlrange="-2 2"/>'
+    torque = trial(cart(mode="joint_torque", actuators=motor * 2), lambda obs: [3])[1].dense.joint_torque[0, -1]
+    assert torque == pytest.approx(3 * (1 - np.exp(-1)), abs=0.02)
+
+
+def test_saying_done_leaves_a_pid_servo_where_it_is():
+    tail = '<keyframe><key name="home" qpos="1" ctrl="1 0"/></keyframe>'
+    task = cart(mode="actuator", actuators='<pid joint="rail" kp="200" kv="30"/>', tail=tail)
+    assert trial(task, "boaster")[1]["robot/joint_pos"][-1, 0] == pytest.approx(1)
+
+
+def test_one_robots_options_do_not_reach_another():
+    def file(name, head):
+        servo = '<position joint="rail" kp="200" kv="30" ctrlrange="0 0.3"/>'
+        return str(write(name, CART.format(head=head, world="", shape="", parts="", tail="", actuators=servo)))
+
+    off = '<option actuatorgroupdisable="0" timestep="0.01"><flag clampctrl="disable"/></option>'
+    robots = {"a": file("a.xml", off), "b": {"model": file("b.xml", ""), "pos": [0, 1, 0]}}
+    settings = {"scene": {"robots": robots}, "control": {"action": "actuator"}, "goal": "x(a) > 9", "time_limit": 1}
+    episode = trial(write("two.yaml", settings), lambda obs: [1, 1])[1]
+    assert episode["robot/joint_pos"][-1] == pytest.approx([0, 0.3], abs=0.002) and episode.meta["timestep"] == 0.002
+
+
+def test_an_attached_files_weightlessness_is_its_own():
+    hand = '<mujoco><option gravity="0 0 0"/><worldbody><body><geom size=".01" mass="1"/></body></worldbody></mujoco>'
+    lift = '<body name="lift"><joint name="up" type="slide"/><geom size="0.01" mass="1"/></body>'
+    robot = {"attach": {"hand": {"model": str(write("hand.xml", hand)), "frame": "lift"}}}
+    assert trial(cart(parts=lift, robot=robot))[1]["other/qpos"][-1, 0] == pytest.approx(-9.81 / 4, rel=0.01)
+
+
+def test_a_case_that_gives_a_mass_moves_no_anchor():
+    bob = '<body name="bob" pos="0 1 1"><freejoint/><geom size=".02" mass=".1"/></body>'
+    tail = """<equality><connect body1="bob" anchor="0 0 .5"/></equality>
+        <keyframe><key name="home" qpos=".5 1 1.5 .70710678 0 -.70710678 0 0"/></keyframe>"""
+    cases = {"cases": [{"name": "as written"}, {"name": "heavier", "bob.mass": 0.2}]}
+    experiment = run(cart(world=bob, tail=tail, settings=cases), cases=2)
+    first, second = (experiment.episode(each)["objects/bob/pos"] for each in experiment.verdicts)
+    assert first == pytest.approx(second, abs=1e-3) and first[:, 2].min() < 1.05
+
+
+def test_a_welded_object_stays_where_a_case_puts_it():
+    box = '<body name="box" pos="0 1 1" gravcomp="1"><freejoint/><geom size=".1"/></body>'
+    task = cart(world=box, tail='<equality><weld body1="box"/></equality>', settings={"cases": [{"box.x": 0.5}]})
+    assert trial(task)[1]["objects/box/pos"][-1] == pytest.approx([0.5, 1, 1], abs=2e-3)
+
+
+@pytest.mark.parametrize("is_object", [False, True])
+def test_a_rigid_flex_is_a_thing_to_touch(is_object):
+    sheet = """<flexcomp name="sheet" type="grid" count="2 2 1" spacing="1 1 1" pos=".3 0 .2" euler="0 90 0" dim="2"
+        radius=".02" rigid="true"/>"""
+    model = write("sheet.xml", f"<mujoco><worldbody>{sheet}</worldbody></mujoco>")
+    where = {"objects": {"screen": {"model": str(model), "fixed": True}}} if is_object else {"world": sheet}
+    task = cart(settings={"safety": {"clear": "never(touching(robot, anything))"}}, **where)
+    assert trial(task)[0].safe and trial(task, lambda obs: [obs["time"] / 2])[0].safe is False
+
+
+def test_an_objects_keyframe_gives_ball_joints_and_velocities():
+    top = """<mujoco><worldbody><body name="top"><joint type="ball"/><geom size=".1"/></body></worldbody>
+        <keyframe><key name="home" qpos="0 1 0 0" qvel="0 0 1"/></keyframe></mujoco>"""
+    episode = trial(cart({"toy": {"model": str(write("top.xml", top)), "pos": [0, 2, 0], "fixed": True}}))[1]
+    assert episode["other/qpos"][-1] == pytest.approx([0, np.cos(0.5), -np.sin(0.5), 0], abs=1e-3)
+
+
+def test_a_part_of_an_object_that_is_only_drawn_is_solid(engine):
+    cell = """<mujoco><worldbody><body name="foot"><geom size=".01"/>
+        <body name="pane"><geom type="box" size=".05 1 1" contype="0" conaffinity="0"/></body>
+        </body></worldbody></mujoco>"""
+    objects = {"cell": {"model": str(write("cell.xml", cell)), "pos": [0.4, 0, 0], "fixed": True}}
+    task = cart(objects, settings={"safety": {"clear": "never(touching(robot, cell))"}})
+    assert trial(task, lambda obs: [obs["time"]], engine=engine)[0].safe is False
+
+
+def test_a_joint_that_a_rope_drives_is_held_to_its_range():
+    finger = """<body><joint name="f" range="-20 20"/><geom size=".01" mass=".01" pos=".1 0 0"/>
+        <site name="b" pos=".1 0 0"/></body>"""
+    rope = '<tendon><spatial name="rope"><site site="a"/><site site="b"/></spatial></tendon>'
+    robot, limits = {"max_speed": "none", "max_torque": "none"}, {"safety": {"limits": "within_limits(robot)"}}
+    parts = {"parts": f'<site name="a" pos="0 .1 0"/>{finger}', "tail": rope, "actuators": '<motor tendon="rope"/>'}
+    assert (
+        "f position" in trial(cart(mode="actuator", robot=robot, settings=limits, **parts), lambda obs: [-1])[0].reason
+    )

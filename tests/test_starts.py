@@ -85,12 +85,12 @@ def test_links_that_overlap_by_design_are_kept_apart_but_a_bad_home_is_no_design
     assert "upper and hand overlap" in trial(folded, engine=engine)[0].invalid
 
 
-def rover(**robot):
+def rover(sides=(("left", 0.08, 1), ("right", -0.08, 1)), **robot):
     wheels = ""
-    for side, y in (("left", 0.08), ("right", -0.08)):
+    for side, y, sign in sides:
         wheels += link(f"{side}_wheel", '<cylinder radius="0.035" length="0.02"/>', 0.03, 2e-5)
         wheels += f"""<joint name="{side}" type="continuous"><parent link="body"/><child link="{side}_wheel"/>
-            <origin xyz="0.02 {y} 0" rpy="-1.5707963 0 0"/><axis xyz="0 0 1"/></joint>"""
+            <origin xyz="0.02 {y} 0" rpy="-1.5707963 0 0"/><axis xyz="0 0 {sign}"/></joint>"""
     body = link("body", '<sphere radius="0.005"/>', 0.9, 0.002, '<origin xyz="-0.08 0 -0.03"/>')
     model = write("rover.urdf", f'<robot name="rover">{body}{wheels}</robot>')
     own = {"model": str(model), "floating": True, "wheels": {"radius": 0.035, "track": 0.16}} | robot
@@ -102,6 +102,23 @@ def test_wheels_with_no_stated_effort_turn_the_base_as_told(engine):
     w, _, _, z = episode["robot/base_quat"][-1]
     assert 2 * np.arctan2(z, w) == pytest.approx(2, rel=0.15)
     assert episode["robot/joint_pos"][-1] == pytest.approx([-4.57, 4.57], rel=0.03)
+
+
+def test_wheels_are_known_by_where_they_are_and_which_way_they_turn():
+    episode = trial(rover((("right", -0.08, -1), ("left", 0.08, 1))), lambda obs: [0.1, 0.5])[1]
+    assert episode["robot/joint_pos"][-1] == pytest.approx(np.array([-0.14, 0.06]) * 2 / 0.035, rel=0.03)
+    assert (episode["robot/base_pos"][-1, :2] > [0.15, 0.05]).all()
+    with pytest.raises(ee.InputError, match="Add `floating: true`"):
+        run(rover(floating=False, pos=[0, 0, 1]))
+    with pytest.raises(ee.InputError, match="on its left and on its right"):
+        run(rover(passive="left"))
+
+
+def test_an_effort_that_is_only_a_placeholder_does_not_make_a_joint_heavy():
+    light = link("boom", mass=0.2, inertia=0.002)
+    hinge = joint("shoulder", "base", "boom").replace('"50"', '"1000"')
+    model = write("boom.urdf", f'<robot name="boom">{link("base")}{light}{hinge}</robot>')
+    assert Stage(ee.load_task(task_file(robot=str(model)))).model.dof_armature[0] < 0.002
 
 
 def test_a_free_base_is_lifted_onto_the_floor_unless_it_was_put_far_into_it():

@@ -206,7 +206,7 @@ def test_a_root_without_mass_can_be_set_free(root):
     write("arm.urdf", arm().replace('"base"', f'"{root}"'))
     write("box.urdf", urdf(link(root, shape())))
     task = task_file(
-        {"box": {"model": "box.urdf", "pos": [2, 0, 0]}},
+        {"box": {"model": "box.urdf", "pos": [2, 0, 0], "fixed": False}},
         robot={"model": "arm.urdf", "floating": True},
         control={"action": "joint_position"},
     )

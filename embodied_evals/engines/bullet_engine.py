@@ -38,7 +38,7 @@ class BulletEngine:
 
     def __init__(self, stage: Stage, threads: int = 1) -> None:
         self.stage, model = stage, stage.model
-        self._refuse([*unsupported_actuators(stage), *unsupported(model, Sensing(stage).sensors)])
+        self._refuse([*dict.fromkeys(unsupported_actuators(stage)), *unsupported(model, Sensing(stage).sensors)])
         rotor, self.kp, kv = stable_servos(stage)
         self.rotor, self.kv = steadied(stage, rotor + actuator_armature(model), self.kp, kv)
         self._compensation = Compensation(stage, self.rotor)
@@ -62,7 +62,7 @@ class BulletEngine:
         _, sentence = max((worst_departure(world.model) for world in chosen[:20]), default=(0.0, ""))
         return [sentence] if sentence else []
 
-    def controls(self, ids: np.ndarray) -> None:
+    def actuation(self, ids: np.ndarray) -> None:
         return None
 
     def reset(self, worlds: Sequence[World]) -> None:

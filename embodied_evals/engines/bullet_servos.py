@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import mujoco
 import numpy as np
 
+from embodied_evals.scene.actuators import UNLIMITED
 from embodied_evals.scene.joints import HINGE, mimics
 from embodied_evals.scene.ties import reached_from
 from embodied_evals.scene.world import Stage
@@ -19,17 +19,20 @@ def unsupported_actuators(stage: Stage) -> Iterator[str]:
     """PyBullet gets a servo for each joint, so each actuator must come to the same as that."""
     if stage.task.settings.control.action == "actuator":
         yield "the action mode `actuator`"
-    if stage.model.opt.disableactuator or stage.model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_ACTUATION.value:
-        yield "actuators that are turned off"
     couplings = [set(pair) for pair in mimics(stage.model)]
     for actuator in stage.drive.actuators:
         joints = list(actuator.coefficients)
+        others = [each for each in stage.drive.servos if each is not actuator and each.coefficients.keys() & joints]
+        if not actuator.gain:
+            continue
         if not joints:
             yield f"the actuator {actuator.name!r}, which drives no joint"
-        elif actuator.lags and actuator.gain:
+        elif actuator.lags:
             yield f"the lag of the actuator {actuator.name!r}"
         elif not reached_from(joints[:1], couplings).issuperset(joints):
-            yield f"the actuator {actuator.name!r}, which several joints share"
+            yield f"an actuator on the tendon {stage.model.tendon(actuator.tendon).name!r}, which several joints share"
+        elif others and actuator in stage.drive.servos and actuator.force_range != UNLIMITED:
+            yield f"the force range of {actuator.name!r}, which is one of several servos on its joint"
 
 
 def stable_servos(stage: Stage) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

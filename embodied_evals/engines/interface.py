@@ -8,6 +8,7 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
+from embodied_evals.scene.sensing import Actuation
 from embodied_evals.scene.world import Stage, World
 
 
@@ -59,8 +60,8 @@ class Engine(Protocol):
     def caveats(self, worlds: Sequence[World]) -> list[str]:
         """What users should know of how the engine departs from these worlds."""
 
-    def controls(self, ids: np.ndarray) -> np.ndarray | None:
-        """The latest inputs of the model's actuators, shape (n, nu), if the engine uses them."""
+    def actuation(self, ids: np.ndarray) -> Actuation | None:
+        """What the model's sensors need beyond qpos and qvel, if the engine has it."""
 
     def reset(self, worlds: Sequence[World]) -> None:
         """Drop any simulations, and start a clean one for each world."""

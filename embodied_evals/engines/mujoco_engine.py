@@ -19,8 +19,10 @@ from mujoco.batch import Batch, SimulationError
 
 from embodied_evals.engines.interface import Command, Stretch
 from embodied_evals.engines.mujoco_contacts import read_contacts
+from embodied_evals.errors import InputError
 from embodied_evals.scene.actuators import Kind
 from embodied_evals.scene.contact_pairs import add_spare_pairs, spare_pairs_for
+from embodied_evals.scene.sensing import Actuation
 from embodied_evals.scene.shapes import intangible
 from embodied_evals.scene.world import Stage, World
 
@@ -44,6 +46,10 @@ class MujocoEngine:
     def __init__(self, stage: Stage, threads: int = 1) -> None:
         self._stage = stage
         self._threads = threads
+        if stage.model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_IPC.value or stage.model.flex_ipc.any():
+            raise InputError(
+                "a flex with `ipc` contacts cannot be recorded. Turn that off.", stage.task.scene_source.place()
+            )
         model, layout = stage.model, stage.layout
         self._drive = stage.drive
         arms = {joint for robot in layout.robots for joint in robot.arm.ids.tolist()}
@@ -51,6 +57,8 @@ class MujocoEngine:
         """The servos that are off while torques drive the arms."""
         # A Runge-Kutta step leaves the contacts of its last stage, and sensors read those of its first.
         self._counts_by_sensor = model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4.value
+        has_history = model.sensor_history[:, 0] > 0
+        self._first_sensor, self._first_value = int(has_history.sum()), int(model.sensor_dim[has_history].sum())
         self._has_suction = any(each.kind is Kind.SUCTION for each in self._drive.actuators)
         self._inputs = int(_STATE.mjSTATE_CTRL) | int(_STATE.mjSTATE_XFRC_APPLIED) * bool(stage.task.settings.pushes)
         self._templates: dict[tuple[int, int], mujoco.MjModel] = {}
@@ -74,8 +82,17 @@ class MujocoEngine:
     def caveats(self, worlds: Sequence[World]) -> list[str]:
         return []
 
-    def controls(self, ids: np.ndarray) -> np.ndarray:
-        return self._batch.bind("ctrl")[ids]
+    def actuation(self, ids: np.ndarray) -> Actuation | None:
+        if not self._stage.model.nsensor:
+            return None
+        controls = self._batch.bind("ctrl")[ids]
+        if self._by_torque[ids].any():
+            # These controls leave idle the servos that are off.
+            driven, (qpos, qvel) = self._stage.layout.driven, self.state(ids)
+            idle = self._drive.controls(qpos[:, None, driven.qpos], qvel[:, driven.dofs])[:, 0]
+            off = np.ix_(self._by_torque[ids], self._stage.model.actuator_ctrladr[self._arm])
+            controls[off] = idle[off]
+        return Actuation(self._batch.state[ids], controls)
 
     def state(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._batch.bind("qpos")[ids], self._batch.bind("qvel")[ids]
@@ -131,16 +148,19 @@ class MujocoEngine:
         if not self._has_suction:
             return record["qfrc_actuator"].take(joints.dofs, axis=2)
         torques = record["actuator_force"] @ self._drive.moments[:, : len(joints)]
-        return torques + record["qfrc_gravcomp"].take(joints.dofs, axis=2) * model.jnt_actgravcomp[joints.ids]
+        torques += record["qfrc_gravcomp"].take(joints.dofs, axis=2) * model.jnt_actgravcomp[joints.ids]
+        is_clamped = model.jnt_actfrclimited[joints.ids]
+        return np.where(is_clamped, np.clip(torques, *model.jnt_actfrcrange[joints.ids].T), torques)
 
     def _build(self, slots: int) -> None:
-        """Give each world a model with `slots` contact sensors. Its own sensors are read elsewhere."""
+        """Give each world a model with `slots` contact sensors. Of its own, only those with a history are kept."""
         pairs = spare_pairs_for(self._worlds)
         if (slots, pairs) not in self._templates:
             spec, geom = self._stage.spec.copy(), mujoco.mjtObj.mjOBJ_GEOM
             add_spare_pairs(spec, pairs)
             for sensor in list(spec.sensors):
-                spec.delete(sensor)
+                if not sensor.nsample:
+                    spec.delete(sensor)
             if not spec.geoms:
                 spec.worldbody.add_geom(size=(1, 0, 0), **intangible(5))
             name = spec.geoms[0].name = spec.geoms[0].name or "first shape"
@@ -164,7 +184,8 @@ class MujocoEngine:
         for sim in sims:
             model, watched = self._models[sim], self._watched[sim]
             pairs = np.array(watched + [_IDLE] * (self._slots - len(watched)))
-            model.sensor_objid[: self._slots], model.sensor_refid[: self._slots] = pairs.T
+            ours = slice(self._first_sensor, self._first_sensor + self._slots)
+            model.sensor_objid[ours], model.sensor_refid[ours] = pairs.T
             self._bodies[sim] = model.geom_bodyid[pairs] @ (model.nbody, 1)
         self._batch.set_models(self._models)
 
@@ -249,6 +270,7 @@ class MujocoEngine:
         warnings = batch.warning[ids]
         for row, kind in zip(*np.nonzero(warnings[..., 1]), strict=True):
             unstable[int(row)] = mujoco.mju_warningText(int(kind), int(warnings[row, kind, 0]))
+        record["sensordata"] = record["sensordata"][..., self._first_value :]
         if self._counts_by_sensor:
             record["sensordata"], record["ncon"] = record["sensordata"][..., :-1], record["sensordata"][..., -1]
         return record, unstable

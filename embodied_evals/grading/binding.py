@@ -129,8 +129,9 @@ def _misfit_of_pair(call: Call, sides: _Sides, stage: Stage) -> str | None:
             return cause
         if all(thing.is_fixed for side in sides for thing in side):
             return "both are fixed, so no force between them is ever computed."
-    if call.name == "distance" and _has_flex(stage, [*sides[0], *sides[1]]):
-        return "the distance to a flex is not measured. Use touching() or force(), or name rigid things."
+    things = [*sides[0], *sides[1]]
+    if (call.name == "distance" or any(thing.kind == "zone" for thing in things)) and _has_flex(stage, things):
+        return "a flex is known only by its contacts with solid things. Use touching() or force() with those."
     if not stage.geom_pairs(sides[0], sides[1], call.name != "distance"):
         return "the two have no shapes that could meet."
     return None

@@ -6,17 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import mujoco
 import numpy as np
 
 from embodied_evals.errors import InputError
-from embodied_evals.scene.actuators import Kind
+from embodied_evals.scene.actuators import Actuator, Kind
 from embodied_evals.scene.layout import RobotLayout
+from embodied_evals.scene.wheels import wheel_axles
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.environment import FOREIGN
 
 MAX_TOOL_SPEED = 1.0
 MAX_TOOL_TURN = 4.0
+_RATES = Kind.VELOCITY, Kind.INTEGRATED_VELOCITY, Kind.FORCE
 
 
 @dataclass(frozen=True)
@@ -105,14 +106,16 @@ class TaskInfo:
         """Actions that ask for nothing beyond what these did. A target stands, and a step or a speed becomes zero."""
         later = actions.copy()
         if self.mode == "actuator":
-            servos = [each.control for each in self.stage.drive.servos if each.kind is Kind.POSITION]
-            cups = [control for robot in self.stage.layout.robots for control in robot.suction]
-            is_target = np.isin(self.stage.controls.direct, servos + cups)
-            return np.where(is_target, actions, np.clip(0.0, self.low, self.high))
+            rates = [each.control for each in self.stage.drive.actuators if each.kind in _RATES]
+            rates += [each.control + 1 for each in self.stage.drive.actuators if self._has_speed_input(each)]
+            return np.where(np.isin(self.stage.controls.direct, rates), np.clip(0.0, self.low, self.high), actions)
         if self.mode not in ("joint_position", "tool_pose", "joint_torque"):
             for robot, span in zip(self.stage.layout.robots, self.spans, strict=True):
                 later[..., span.start : span.stop - bool(robot.fingers)] = 0.0
         return later
+
+    def _has_speed_input(self, actuator: Actuator) -> bool:
+        return actuator.kind is Kind.PID and self.stage.model.actuator_ctrlnum[actuator.index] > 1
 
     def _still_controls(self, obs: Mapping[str, Any]) -> np.ndarray:
         """A position servo is asked for where its joint is. Any other actuator gets its control of the start."""
@@ -153,8 +156,7 @@ def _controls(robot: RobotLayout, stage: Stage) -> tuple[Sequence[str], np.ndarr
         actuator = [each for each in stage.drive.actuators if each.control <= control][-1]
         is_only = model.actuator_ctrlnum[actuator.index] == 1
         names.append(actuator.name if is_only else f"{actuator.name}[{control - actuator.control}]")
-    is_clamped = not model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL.value
-    is_limited = model.actuator_ctrllimited[robot.controls, None] & is_clamped
+    is_limited = model.actuator_ctrllimited[robot.controls, None]
     low, high = np.where(is_limited, model.actuator_ctrlrange[robot.controls], [-np.inf, np.inf]).T
     return names, low, high
 
@@ -172,6 +174,12 @@ def _entries(robot: RobotLayout, stage: Stage) -> tuple[Sequence[str], np.ndarra
     if mode == "base_velocity":
         if wheels is None:
             raise InputError("base_velocity needs a robot with `wheels`.", place)
+        try:
+            wheel_axles(stage.model, robot)
+        except ValueError as error:
+            raise InputError(
+                f"the robot cannot drive on `wheels`: {error}.", task.scene_source.place("robot")
+            ) from None
         names, high = (
             ["forward", "turn"],
             np.abs(speed_bounds(robot, stage)).min() * wheels.radius * np.array([1, 2 / wheels.track]),

@@ -7,6 +7,7 @@ import numpy as np
 from embodied_evals.policies.interface import MAX_TOOL_SPEED, MAX_TOOL_TURN, TaskInfo, joint_bounds
 from embodied_evals.scene import rotations
 from embodied_evals.scene.kinematics import Kinematics, ToolState
+from embodied_evals.scene.wheels import wheel_axles
 
 # Commands may ask for this multiple of a joint's speed limit. Stopping at 1 would hide a policy that is too fast.
 OVERSPEED = 1.5
@@ -31,6 +32,7 @@ class Controller:
         self._anchor = np.zeros((len(start), 7))
         self._was_holding = np.zeros(len(start), dtype=bool)
         self._lowest, self._highest = joint_bounds(robot, info.stage)
+        self._axles = wheel_axles(info.stage.model, robot) if info.mode == "base_velocity" else None
         self._by_speed = np.flatnonzero(info.stage.drive.kp[robot.span][: self._arm] == 0)
         self._finger_bounds = info.stage.drive.position_range[:, robot.span][:, self._arm :]
         self.grip = np.full(len(start), float(bool(robot.fingers)))
@@ -104,7 +106,9 @@ class Controller:
         if mode.endswith("velocity"):
             speeds = actions[:, : self._arm]
             if mode == "base_velocity" and (wheels := self._robot.settings.wheels):
-                speeds = (actions[:, :1] + actions[:, 1:2] * [-wheels.track / 2, wheels.track / 2]) / wheels.radius
+                assert self._axles
+                rims = actions[:, :1] + actions[:, 1:2] * (self._axles.sides * wheels.track / 2)
+                speeds = rims / wheels.radius * self._axles.directions
             return np.clip(last, joints - _WINDUP, joints + _WINDUP) + speeds * self._info.period
         assert tool is not None and self._kinematics is not None
         if mode == "tool_pose":

@@ -13,7 +13,7 @@ from embodied_evals.errors import InputError, unknown
 from embodied_evals.scene.cameras import Painter
 from embodied_evals.scene.kinematics import Kinematics, ToolState
 from embodied_evals.scene.looks import Looks
-from embodied_evals.scene.sensing import Sensing
+from embodied_evals.scene.sensing import Actuation, Sensing
 from embodied_evals.scene.world import Stage, World
 
 Columns = slice | np.ndarray | int
@@ -146,7 +146,7 @@ class Observer:
         channels.sensing.start(worlds)
 
     def record(
-        self, slots: np.ndarray, step: int, qpos: np.ndarray, qvel: np.ndarray, controls: np.ndarray | None
+        self, slots: np.ndarray, step: int, qpos: np.ndarray, qvel: np.ndarray, actuation: Actuation | None
     ) -> list[ToolState | None]:
         """Returns each robot's tool."""
         tools = [kinematics.tool(qpos) if kinematics else None for kinematics in self._channels.kinematics]
@@ -156,10 +156,10 @@ class Observer:
                 rest[:, :3], rest[:, 3:7] = tool.pos, tool.quat
             if robot.settings.gripper:
                 rest[:, 7] = robot.opening(qpos[:, robot.gripper.qpos])
-            elif robot.fingers and controls is not None:
+            elif robot.fingers and actuation:
                 cup = robot.suction[0]
-                rest[:, 7] = 1 - controls[:, cup] / (self._stage.model.actuator_ctrlrange[cup, 1] or 1.0)
-        readings = self._channels.sensing.read(slots, qpos, qvel, controls)
+                rest[:, 7] = 1 - actuation.controls[:, cup] / (self._stage.model.actuator_ctrlrange[cup, 1] or 1.0)
+        readings = self._channels.sensing.read(slots, qpos, qvel, actuation)
         self._rows[slots, step] = np.concatenate([qpos, qvel, *own, *readings], axis=1)
         return tools
 

@@ -196,10 +196,13 @@ class SimulatedWave(Wave):
 
     def _command(self, moves: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Command:
         task = self.rig.stage.task
+        walks = self._script.walks(self.live, self.step_count)
+        start, target, torque = moves[0] if len(moves + walks) == 1 else np.concatenate(moves + walks, axis=2)
         if not task.settings.control.interpolate:
-            moves = [(target, target, torque) for _, target, torque in moves]
-        moves += self._script.walks(self.live, self.step_count)
-        start, target, torque = moves[0] if len(moves) == 1 else np.concatenate(moves, axis=2)
+            # A velocity servo has no target to jump to, and people walk evenly.
+            jumps = self.rig.stage.drive.kp > 0
+            jumps[len(self.rig.stage.layout.joints) :] = False
+            start = np.where(jumps, target, start)
         change, ramp = target - start, (np.arange(task.substeps) / task.substeps)[:, None]
         torques = torque if self.rig.info.mode == "joint_torque" else None
         pushes = self._script.pushes(self.live, self.step_count)
@@ -212,7 +215,7 @@ class SimulatedWave(Wave):
         engine = self.rig.engine
         qpos, qvel = engine.state(self.live)
         self._joints = qpos[:, self.rig.stage.layout.joints.qpos]
-        self._tools = self.observer.record(self.live, self.step_count, qpos, qvel, engine.controls(self.live))
+        self._tools = self.observer.record(self.live, self.step_count, qpos, qvel, engine.actuation(self.live))
 
     def _protect(self) -> None:
         for name, watch in self.rig.stops:

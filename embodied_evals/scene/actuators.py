@@ -12,6 +12,8 @@ from embodied_evals.scene.joints import SLIDE
 
 Range = tuple[float, float]
 UNLIMITED: Range = (-math.inf, math.inf)
+NO_FORCE: Range = (0.0, 1e-300)
+"""MuJoCo takes no range of one value."""
 
 _TRANSMISSION, _DYNAMICS = mujoco.mjtTrn, mujoco.mjtDyn
 _ON_A_JOINT = _TRANSMISSION.mjTRN_JOINT, _TRANSMISSION.mjTRN_JOINTINPARENT
@@ -25,6 +27,8 @@ class Kind(Enum):
     POSITION = auto()
     VELOCITY = auto()
     INTEGRATED_VELOCITY = auto()
+    PID = auto()
+    """Its first control is a position. It is driven only by its own controls, which hold it where it is at a stop."""
     FORCE = auto()
     SUCTION = auto()
     OTHER = auto()
@@ -96,10 +100,15 @@ def _read(model: mujoco.MjModel, index: int) -> Actuator:
     has_bias = model.actuator_biastype[index] == mujoco.mjtBias.mjBIAS_AFFINE.value
     offset, by_length, by_speed = model.actuator_biasprm[index, :3].tolist() if has_bias else (0.0, 0.0, 0.0)
     control = int(model.actuator_ctrladr[index])
-    clamps = not model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL.value
-    is_clamped = clamps and model.actuator_ctrllimited[control]
+    is_clamped = model.actuator_ctrllimited[control]
+    force_range = tuple(model.actuator_forcerange[index].tolist()) if model.actuator_forcelimited[index] else UNLIMITED
+    gain = float(model.actuator_gainprm[index, 0])
+    if model.actuator_gaintype[index] == mujoco.mjtGain.mjGAIN_PID.value:
+        gain = -by_length
     if transmission == _TRANSMISSION.mjTRN_BODY:
         kind = Kind.SUCTION
+    elif force_range == NO_FORCE and coefficients:
+        kind, gain, offset, by_length, by_speed = Kind.FORCE, 0.0, 0.0, 0.0, 0.0
     else:
         kind = _kind(model, index, -by_length, -by_speed) if coefficients else Kind.OTHER
     return Actuator(
@@ -111,18 +120,21 @@ def _read(model: mujoco.MjModel, index: int) -> Actuator:
         gear=float(model.actuator_gear[model.actuator_outadr[index], 0]),
         coefficients=coefficients,
         bodies=bodies,
-        gain=float(model.actuator_gainprm[index, 0]),
+        gain=gain,
         offset=offset,
         kp=-by_length,
         kv=-by_speed,
         control_range=tuple(model.actuator_ctrlrange[control].tolist()) if is_clamped else UNLIMITED,
-        force_range=tuple(model.actuator_forcerange[index]) if model.actuator_forcelimited[index] else UNLIMITED,
+        force_range=force_range,
         lags=bool(model.actuator_dyntype[index] or model.actuator_delay[index]),
     )
 
 
 def _kind(model: mujoco.MjModel, index: int, kp: float, kv: float) -> Kind:
     dynamics = _DYNAMICS(model.actuator_dyntype[index])
+    if model.actuator_gaintype[index] == mujoco.mjtGain.mjGAIN_PID.value:
+        inputs = model.actuator_ctrlspec[index]
+        return Kind.PID if kp > 0 and (not inputs or inputs & mujoco.mjtCtrlInput.mjINPUT_POS.value) else Kind.OTHER
     has_fixed_gain = model.actuator_gaintype[index] == mujoco.mjtGain.mjGAIN_FIXED.value
     is_linear = has_fixed_gain and mujoco.mjtBias(model.actuator_biastype[index]) in _LINEAR_BIASES
     if not is_linear or model.actuator_plugin[index] >= 0 or kp < 0 or kv < 0:

@@ -11,7 +11,7 @@ import numpy as np
 
 from embodied_evals.scene.friction import why_friction_is_hidden
 from embodied_evals.scene.layout import Layout, Thing
-from embodied_evals.scene.rotations import camera_orientation, orientation
+from embodied_evals.scene.rotations import camera_orientation, multiply, orientation
 from embodied_evals.scene.shapes import add_shapes, color
 from embodied_evals.spec.scene import Camera, Object, Scene, Zone
 from embodied_evals.spec.vary import Values, with_values
@@ -50,10 +50,8 @@ def set_case_values(model: mujoco.MjModel, layout: Layout, nominal: Scene, case:
     for name, thing in case.things.items():
         if thing is not (old := nominal.things[name]):
             own = layout.things[name]
-            model.body_pos[own.body], model.body_quat[own.body] = thing.pos, orientation(thing.quat, thing.rpy)
-            if name in layout.loose:
-                pose = slice(layout.loose[name][0], layout.loose[name][0] + 7)
-                model.qpos0[pose] = model.qpos_spring[pose] = *model.body_pos[own.body], *model.body_quat[own.body]
+            if (thing.pos, thing.quat, thing.rpy) != (old.pos, old.quat, old.rpy):
+                _move(model, layout, own, old, thing)
             if thing.is_primitive and thing.size != old.size:
                 _reshape(model, own, thing)
             if thing.color != old.color:
@@ -66,6 +64,25 @@ def set_case_values(model: mujoco.MjModel, layout: Layout, nominal: Scene, case:
             _set_camera(model, name, case.cameras[name])
         else:
             _set_camera(model, name, with_values({name: _as_in_model(model, name, camera)}, values)[name])
+
+
+def _move(model: mujoco.MjModel, layout: Layout, own: Thing, old: Zone, new: Zone) -> None:
+    """As if the file had it there. Where a keyframe starts it elsewhere than the file, both are moved alike."""
+    before, after = orientation(old.quat, old.rpy), orientation(new.quat, new.rpy)
+    pos, quat = model.body_pos[own.body], model.body_quat[own.body]
+    if np.allclose(pos, old.pos, atol=1e-12) and np.allclose(quat, before, atol=1e-12):
+        pos[:], quat[:] = new.pos, after
+    else:
+        pos += np.subtract(new.pos, old.pos)
+        quat[:] = multiply(multiply(after, before * [1, -1, -1, -1]), quat)
+    if own.name in layout.loose:
+        pose = slice(layout.loose[own.name][0], layout.loose[own.name][0] + 7)
+        model.qpos0[pose] = model.qpos_spring[pose] = *pos, *quat
+    is_weld = (model.eq_type == mujoco.mjtEq.mjEQ_WELD.value) & (model.eq_objtype == mujoco.mjtObj.mjOBJ_BODY.value)
+    for weld in np.flatnonzero(is_weld):
+        if own.body in model.body_rootid[[model.eq_obj1id[weld], model.eq_obj2id[weld]]]:
+            # Without a relative pose, `mj_setConst` takes the one that the bodies have.
+            model.eq_data[weld, 6:10] = 0
 
 
 def relax_tendons(model: mujoco.MjModel, spec: mujoco.MjSpec, data: mujoco.MjData) -> None:

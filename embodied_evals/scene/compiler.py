@@ -17,7 +17,7 @@ from embodied_evals.scene.robots import RobotBuilder
 from embodied_evals.scene.rotations import camera_orientation
 from embodied_evals.scene.shapes import GEOM, SURFACE
 from embodied_evals.scene.starts import Start
-from embodied_evals.scene.whole_scenes import own_objects
+from embodied_evals.scene.whole_scenes import WholeScene, own_objects
 from embodied_evals.spec.scene import Scene
 from embodied_evals.spec.task import Task
 
@@ -37,6 +37,8 @@ class Assembly:
     scene: Scene
     """The task's scene, with the objects that the robot's model file holds beside the robot."""
     robots: dict[str, RobotBuilder]
+    world_shapes: list[str]
+    """Those of its objects that were shapes of the world itself."""
     start: Start
     repairs: list[Repair]
     refusals: list[InputError]
@@ -57,7 +59,7 @@ def assemble(task: Task, with_looks: bool = False) -> Assembly:
     spec = robots["robot"].spec if scene.robot else mujoco.MjSpec()
     refusals = _settle_options(task, spec.option, robots)
     refusals += [refusal for robot in robots.values() for refusal in robot.refusals()]
-    found = {}
+    found = WholeScene({}, [])
     if scene.robot and robots["robot"].is_whole_scene:
         found = own_objects(spec, robots["robot"].roots, robots["robot"].start, source.place("robot", "model"))
 
@@ -75,8 +77,10 @@ def assemble(task: Task, with_looks: bool = False) -> Assembly:
     if not scene.gymnasium:
         contact_masks.make_collide(solids + things.solids, things.plain_shapes)
     _add_cameras(spec, task)
-    whole = scene.model_copy(update={"objects": found | scene.objects})
-    return Assembly(spec, whole, robots, start, repairs + things.repairs, refusals + things.refusals)
+    whole = scene.model_copy(update={"objects": found.objects | scene.objects})
+    return Assembly(
+        spec, whole, robots, found.world_shapes, start, repairs + things.repairs, refusals + things.refusals
+    )
 
 
 def _settle_options(task: Task, option: mujoco.MjOption, robots: dict[str, RobotBuilder]) -> list[InputError]:
@@ -100,6 +104,9 @@ def _settle_options(task: Task, option: mujoco.MjOption, robots: dict[str, Robot
             advice = "Take that out of the file, or write the objects into it."
             refusals.append(InputError(f"{cause} {advice}", robot.source.place("model")))
         stated = robot.options | stated
+    if len({robot.options.get("integrator") for robot in robots.values()}) > 1:
+        # One robot's servos may be stable only under an implicit integrator, and another's suffer nothing from it.
+        stated["integrator"] = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     for_our_things = has_others and not is_whole_scene
     for_our_servos = not is_whole_scene and any(robot.needs_implicit_damping for robot in robots.values())
     for_our_servos |= for_our_things and task.settings.control.action != "actuator"

@@ -43,10 +43,16 @@ def solids(spec: mujoco.MjSpec, must_be_solid: Collection[str]) -> Solids:
     for body in spec.bodies:
         own = [geom for geom in body.geoms if geom.contype or geom.conaffinity or geom.name in paired]
         if not own and body.name in must_be_solid:
-            own = [geom for geom in body.geoms if geom.rgba[3] > 0 and geom.type != mujoco.mjtGeom.mjGEOM_PLANE]
+            own = [geom for geom in body.geoms if _is_drawn(geom)]
             only_visual += [body.name] if own else []
         shapes += own
     return Solids(shapes, only_visual)
+
+
+def _is_drawn(geom: mujoco.MjsGeom) -> bool:
+    """As a body is. Our own points, of a tool or a flex, are not."""
+    is_point = geom.type == mujoco.mjtGeom.mjGEOM_SPHERE and geom.size[0] < 1e-6
+    return geom.rgba[3] > 0 and geom.type != mujoco.mjtGeom.mjGEOM_PLANE and not is_point
 
 
 def make_collide(files: Sequence[Solids], ours: Sequence[mujoco.MjsGeom]) -> None:

@@ -28,6 +28,8 @@ class Drive:
         """The lowest and highest position, and speed, that each joint's servo can be asked for. Shape (2, joints)."""
         for servo in self.servos:
             self._add_servo(servo)
+        for pid in (each for each in own if each.kind is Kind.PID):
+            self._by_position[:, pid.control] = self._moments(pid)
 
         self.moments = np.zeros((model.nout, len(joints)))
         """The torque on each joint for a unit of each actuator's force."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import mujoco
 import numpy as np
 
+from embodied_evals.scene.shapes import intangible
+
 
 def flex_bodies(model: mujoco.MjModel, flex: int) -> np.ndarray:
     """The bodies of its vertices or nodes. The world is among them only if it holds them all."""
@@ -12,3 +14,21 @@ def flex_bodies(model: mujoco.MjModel, flex: int) -> np.ndarray:
     nodes = model.flex_nodebodyid[model.flex_nodeadr[flex] :][: model.flex_nodenum[flex]]
     bodies = np.unique(np.concatenate([vertices, nodes]))
     return bodies[bodies > 0] if bodies.max() > 0 else np.zeros(1, dtype=int)
+
+
+def is_in_the_world(flex: mujoco.MjsFlex) -> bool:
+    """Whether it is rigid, and no body carries it."""
+    return {*flex.vertbody, *flex.nodebody} == {"world"}
+
+
+def give_flexes_shapes(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
+    """Rules find things by their bodies and shapes, so each body of a flex gets a point. `spec` compiled to `model`."""
+    for index, flex in enumerate(spec.flexes):
+        bodies = [spec.body(model.body(body).name) for body in flex_bodies(model, index)]
+        if is_in_the_world(flex):
+            is_free = flex.name and spec.body(flex.name) is None
+            bodies = [spec.worldbody.add_body(name=flex.name if is_free else f"flex{index}")]
+            flex.vertbody = [bodies[0].name] * len(flex.vertbody)
+        for body in bodies:
+            if not body.geoms:
+                body.add_geom(spec.default, size=(1e-9, 0, 0), **intangible(5))

@@ -10,10 +10,11 @@ import numpy as np
 
 from embodied_evals.scene.actuators import UNLIMITED, Actuator, Kind, Range, scaled
 from embodied_evals.scene.drive import Drive
+from embodied_evals.scene.gains import FULL_ERROR
 from embodied_evals.scene.joints import ancestry, joints_of
 from embodied_evals.scene.outlines import outline
 from embodied_evals.scene.repairs import Repair
-from embodied_evals.scene.servos import FULL_ERROR, limit_force, tune
+from embodied_evals.scene.servos import limit_force, tune
 from embodied_evals.scene.ties import reached_from, tied_bodies
 
 _TIP = 0.2
@@ -52,6 +53,8 @@ def limit_grip(
     for servo, most in zip(servos, needed, strict=True):
         written = spec.actuators[servo.index]
         limit_force(written, (-most, most))
+        if servo.tendon is not None:
+            spec.tendons[servo.tendon].actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
         error = sum(
             abs(coefficient) * min(FULL_ERROR[model.jnt_type[joint]], _MOST_ERROR * abs(stroke[joints.index(joint)]))
             for joint, coefficient in servo.coefficients.items()
@@ -135,7 +138,7 @@ def _test_bench(
     model.eq_solimp[:, :2], model.eq_solref[:] = 0.9999, (2 * model.opt.timestep, 1)
     is_other = ~np.isin(np.arange(model.nactuator), [servo.index for servo in servos])
     model.actuator_gainprm[is_other] = model.actuator_biasprm[is_other] = 0
-    model.actuator_forcelimited[:] = model.jnt_actfrclimited[:] = False
+    model.actuator_forcelimited[:] = model.jnt_actfrclimited[:] = model.tendon_actfrclimited[:] = False
     model.dof_armature[np.isin(model.dof_bodyid, _palm(model, model.jnt_bodyid[list(stroke)]))] = 1e3
     frequency = 0.1 / model.opt.timestep
     for servo in servos:

@@ -7,10 +7,12 @@ from typing import Any
 
 import mujoco
 
+from embodied_evals.scene.actuators import NO_FORCE
 from embodied_evals.scene.joints import FREE
 
 _DEFAULTS = ("geom", "joint", "site", "camera", "actuator", "mesh", "material")
 _MASS_SETTINGS = ("settotalmass", "boundmass", "boundinertia", "balanceinertia", "inertiafromgeom", "inertiagrouprange")
+_LAST_GROUP = 30
 _IDENTITY = ("name", "classname", "info", "plugin")
 
 
@@ -28,6 +30,7 @@ def isolate(spec: mujoco.MjSpec) -> None:
     spec.compiler.alignfree = spec.compiler.fusestatic = spec.compiler.discardvisual = False
     for kind in _DEFAULTS:
         copy_settings(getattr(plain.default, kind), getattr(spec.default, kind))
+    _write_actuator_options(spec)
     for index, tendon in enumerate(spec.tendons):
         tendon.name = tendon.name or f"unnamed_tendon{index}"
 
@@ -37,6 +40,19 @@ def copy_settings(source: Any, target: Any) -> None:
     for key, attribute in vars(type(source)).items():
         if isinstance(attribute, property) and attribute.fset and key not in _IDENTITY:
             setattr(target, key, getattr(source, key))
+
+
+def _write_actuator_options(spec: mujoco.MjSpec) -> None:
+    """An actuator that an option turns off gets no force range, and one that it leaves unclamped no control range."""
+    option, flags = spec.option, mujoco.mjtDisableBit
+    for actuator in spec.actuators:
+        is_in_disabled_group = 0 <= actuator.group <= _LAST_GROUP and option.disableactuator >> actuator.group & 1
+        if is_in_disabled_group or option.disableflags & flags.mjDSBL_ACTUATION.value:
+            actuator.forcelimited, actuator.forcerange = mujoco.mjtLimited.mjLIMITED_TRUE, NO_FORCE
+        if option.disableflags & flags.mjDSBL_CLAMPCTRL.value and actuator.trntype != mujoco.mjtTrn.mjTRN_BODY:
+            actuator.ctrllimited, actuator.inheritrange = mujoco.mjtLimited.mjLIMITED_FALSE, 0
+    option.disableactuator = 0
+    option.disableflags &= ~int(flags.mjDSBL_ACTUATION | flags.mjDSBL_CLAMPCTRL)
 
 
 def _write_inertias(spec: mujoco.MjSpec) -> None:

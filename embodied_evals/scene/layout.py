@@ -9,7 +9,7 @@ from typing import Literal
 import mujoco
 import numpy as np
 
-from embodied_evals.scene.actuators import UNLIMITED, Range, read_actuators
+from embodied_evals.scene.actuators import UNLIMITED, Actuator, Range, read_actuators
 from embodied_evals.scene.actuators import Kind as ActuatorKind
 from embodied_evals.scene.arms import TOOL, BuiltArm
 from embodied_evals.scene.compiler import Assembly, prefix
@@ -198,6 +198,7 @@ class Layout:
         """`start` is the prefix that the robot's names were given."""
         model, settings, label = self._model, built.settings, start + built.prefix
         links = [start + link for link in built.links]
+        cups = [start + link for link in built.cups]
         holding = [built.cups] if built.cups else built.fingers
         fingers = tuple(frozenset(start + link for link in finger) for finger in holding)
         parts = [self._link(link, fingers) for link in links]
@@ -210,10 +211,12 @@ class Layout:
         grip = _joints(model, [start + joint for joint in built.gripper], self._torque_limits)
         followers = _joints(model, _coupled(model, arm, grip), {})
         has_no_torque = [] if settings.max_torque else np.array(built.joints)[np.isinf(arm.max_torque)].tolist()
-        own = [each for each in read_actuators(model) if any(self.body_names[body] in links for body in each.bodies)]
+        # What acts on nothing that moves, such as a vacuum table, is the first robot's.
+        reached = {*map(self.body_names.index, links), *np.flatnonzero(model.body_weldid == 0).tolist()}
+        own = [each for each in read_actuators(model) if reached.issuperset(each.bodies) or self._acts_on(each, links)]
         taken = {control for robot in self.robots for control in robot.controls.tolist()}
         controls = [each.control + index for each in own for index in range(model.actuator_ctrlnum[each.index])]
-        suction = [each.control for each in own if each.kind is ActuatorKind.SUCTION and built.cups]
+        suction = [each.control for each in own if each.kind is ActuatorKind.SUCTION and self._acts_on(each, cups)]
         robot = RobotLayout(
             settings=settings,
             prefix=label,
@@ -238,6 +241,9 @@ class Layout:
             },
         )
         self.robots.append(robot)
+
+    def _acts_on(self, actuator: Actuator, links: Sequence[str]) -> bool:
+        return any(self.body_names[body] in links for body in actuator.bodies)
 
     def _link(self, name: str, fingers: Sequence[frozenset[str]]) -> Thing:
         is_finger = any(name in finger for finger in fingers)

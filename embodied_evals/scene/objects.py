@@ -7,8 +7,9 @@ import mujoco
 from embodied_evals.errors import InputError, Place
 from embodied_evals.scene import contact_masks, overlaps, starts
 from embodied_evals.scene.contact_masks import Solids
+from embodied_evals.scene.flexes import give_flexes_shapes
 from embodied_evals.scene.isolation import isolate
-from embodied_evals.scene.joints import FREE, hinges_and_slides
+from embodied_evals.scene.joints import FREE
 from embodied_evals.scene.meshes import add_mesh_shapes
 from embodied_evals.scene.model_files import read_model
 from embodied_evals.scene.options import confine_contact_flag, stated_options
@@ -72,16 +73,14 @@ class ThingBuilder:
         if file.is_urdf:
             by_design = overlaps.overlap_by_design(model, [qpos], range(model.nbody))
             repairs += overlaps.keep_apart(child, model, by_design)
-        for joint in map(model.joint, hinges_and_slides(model)):
-            self.start.positions[prefix + joint.name] = qpos[joint.qposadr]
+        for joint in (joint.name for joint in child.joints if joint.type != FREE):
+            own = model.joint(joint)
+            self.start.positions[prefix + joint] = qpos[own.qposadr[0] :][: len(own.qpos0)]
+            if has_home:
+                self.start.velocities[prefix + joint] = start.velocities[joint]
+        give_flexes_shapes(child, model)
         for element in (*child.actuators, *free_joints):
             child.delete(element)
-        self.solids.append(solids := contact_masks.solids(child, must_be_solid=_drawn_only(child)))
+        self.solids.append(solids := contact_masks.solids(child, must_be_solid=[each.name for each in child.bodies]))
         self.repairs += [each.prefixed(prefix, body.name) for each in file.repairs + repairs + solids.repairs]
         attach(self._spec, child, body.add_frame(), prefix)
-
-
-def _drawn_only(spec: mujoco.MjSpec) -> list[str]:
-    """The bodies that are solid even if they are only drawn. In a model with collision shapes, a label is not."""
-    has_solids = bool(contact_masks.solids(spec, must_be_solid=()).shapes)
-    return [body.name for body in spec.bodies if body.joints or not has_solids]

@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
+from embodied_evals.scene.repairs import Repair
+
 _DISABLE = mujoco.mjtDisableBit
 _CONSTRAINTS = _DISABLE.mjDSBL_EQUALITY | _DISABLE.mjDSBL_FRICTIONLOSS | _DISABLE.mjDSBL_LIMIT
 _FOR_OUR_THINGS = {
@@ -17,6 +19,7 @@ _FOR_OUR_THINGS = {
     # By default the larger friction wins, and a slippery object would grip as well as the fingers do.
     "fricmix": mujoco.mjtFricMix.mjFRICMIX_MIN,
 }
+_OF_THE_SOLVER = ("integrator", "cone", "impratio", "iterations", "ls_iterations", "noslip_iterations", "tolerance")
 _EXPLICIT = mujoco.mjtIntegrator.mjINT_EULER, mujoco.mjtIntegrator.mjINT_RK4
 _EARTH = np.array([0, 0, -9.81])
 _LIKE_AIR = {"density": 2.0, "viscosity": 1e-3}
@@ -28,9 +31,23 @@ Options = dict[str, Any]
 def stated_options(file: bytes, option: mujoco.MjOption) -> Options:
     """Those that a gathered model file writes out, with the values that it was read to have."""
     written = {key for element in ElementTree.fromstring(file).iter("option") for key in element.attrib}
-    written |= {key for key in ("disableflags", "enableflags", "disableactuator") if getattr(option, key)}
+    written |= {key for key in ("disableflags", "enableflags") if getattr(option, key)}
     values = {key: getattr(option, key) for key in sorted(written) if hasattr(option, key)}
     return {key: value.copy() if isinstance(value, np.ndarray) else value for key, value in values.items()}
+
+
+def of_the_solver(stated: Options) -> Options:
+    """Those that say how the physics is worked out, and not what it is."""
+    return {key: value for key, value in stated.items() if key in _OF_THE_SOLVER}
+
+
+def keep_awake(spec: mujoco.MjSpec) -> list[Repair]:
+    """MuJoCo saves time by putting still bodies to sleep, and they then report no contacts."""
+    flag = mujoco.mjtEnableBit.mjENBL_SLEEP.value
+    if not spec.option.enableflags & flag:
+        return []
+    spec.option.enableflags &= ~flag
+    return [Repair("The model lets bodies sleep, which would hide their contacts. They stay awake.")]
 
 
 def set_options(option: mujoco.MjOption, stated: Options, for_our_things: bool, for_our_servos: bool) -> None:
@@ -86,7 +103,7 @@ def for_all_bodies(stated: Options) -> Iterator[str]:
 
 def for_all_joints(stated: Options) -> Iterator[str]:
     """Likewise, for the joints of the task's objects and people, and of other robots."""
-    names = ["equality", "frictionloss", "limit", "spring", "damper", "filterparent", "actuation"]
+    names = ["equality", "frictionloss", "limit", "spring", "damper", "filterparent"]
     yield from _flags(stated.get("disableflags", 0), _DISABLE, names)
 
 

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import mujoco
 import numpy as np
 
+from embodied_evals import words
 from embodied_evals.errors import InputError, Place, unknown
+from embodied_evals.scene import options
 from embodied_evals.scene.actuators import Kind, read_actuators
 from embodied_evals.scene.isolation import isolate
-from embodied_evals.scene.joints import hinges_and_slides, mimics
+from embodied_evals.scene.joints import ancestry, hinges_and_slides
 from embodied_evals.scene.model_files import compiled, read_model
-from embodied_evals.scene.options import Options, stated_options
+from embodied_evals.scene.options import Options, keep_awake, stated_options
 from embodied_evals.scene.repairs import Repair
 from embodied_evals.scene.rotations import axes, multiply, orientation
 from embodied_evals.scene.starts import Start, free_blocked_followers, take_keyframe
@@ -37,6 +39,7 @@ class RobotFiles:
     max_speed: dict[str, float]
     """The speed limits that the files state, by joint."""
     repairs: list[Repair]
+    refusals: list[InputError] = field(default_factory=list)
 
 
 def read_robot(task: Task, robot: Robot, source: Document, with_looks: bool) -> RobotFiles:
@@ -80,8 +83,9 @@ def _read(task: Task, name: str, keyframe: str | None, source: Document, with_lo
     spec, model = file.spec, file.model
     keyframes = [model.key(key).name for key in range(model.nkey)]
     known("keyframe", [keyframe] if keyframe else [], keyframes, source.place("keyframe"))
-    options = stated_options(task.assets[name], spec.option)
+    repairs = file.repairs + keep_awake(spec)
     isolate(spec)
+    stated = stated_options(task.assets[name], spec.option)
     start = take_keyframe(spec, model, keyframe or ("home" if "home" in keyframes else None))
     actuators = read_actuators(model)
     if any(each.kind is not Kind.SUCTION for each in actuators):
@@ -89,15 +93,18 @@ def _read(task: Task, name: str, keyframe: str | None, source: Document, with_lo
     else:
         is_coupling = model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value
         driven = set(hinges_and_slides(model)) - set(model.eq_obj1id[is_coupling].tolist())
+    stirred = {body for each in actuators if each.kind is Kind.OTHER for body in each.bodies}
+    stirred = {link for body in stirred for link in ancestry(model, body)}
+    driven |= {joint for joint in hinges_and_slides(model) if model.jnt_bodyid[joint] in stirred}
     return RobotFiles(
         spec=spec,
         start=start,
-        options=options,
+        options=stated,
         driven=[model.joint(joint).name for joint in sorted(driven)],
         acted_on=[model.body(body).name for each in actuators for body in each.bodies if model.body_weldid[body]],
         urdf_links=[body.name for body in spec.bodies[1:]] if file.is_urdf else [],
         max_speed=dict(file.max_speed),
-        repairs=file.repairs + (free_blocked_followers(spec, model) if file.is_urdf and mimics(model) else []),
+        repairs=repairs + (free_blocked_followers(spec, model) if file.is_urdf else []),
     )
 
 
@@ -107,9 +114,14 @@ def _attach(files: RobotFiles, part: RobotFiles, prefix: str, attachment: Attach
         part.start.positions.pop(joint.name, None)
         part.start.velocities.pop(joint.name, None)
         part.spec.delete(joint)
+    options.confine_contact_flag(part.spec, part.options)
+    options.confine_weightlessness(part.spec, part.options)
+    if leaking := [*options.for_all_bodies(part.options), *options.for_all_joints(part.options)]:
+        cause = f"this file sets {words.listed(leaking)} in its <option>, for the whole robot too. Take that out."
+        files.refusals.append(InputError(cause, source.place("model")))
     attach(files.spec, part.spec, files.spec.body(link).add_frame(pos=pos, quat=quat), prefix)
     files.start.update(part.start, prefix)
-    files.options = part.options | files.options
+    files.options = options.of_the_solver(part.options) | files.options
     files.driven += [prefix + name for name in part.driven]
     files.acted_on += [prefix + name for name in part.acted_on]
     files.urdf_links += [prefix + name for name in part.urdf_links]

@@ -11,8 +11,9 @@ import numpy as np
 from embodied_evals import words
 from embodied_evals.errors import InputError
 from embodied_evals.scene import overlaps, starts
-from embodied_evals.scene.actuators import Kind, Range, read_actuators
-from embodied_evals.scene.arms import add_scanners, add_suction, add_tool, arm_settings, divide
+from embodied_evals.scene.actuators import Actuator, Kind, Range, read_actuators
+from embodied_evals.scene.arms import BuiltArm, add_scanners, add_suction, add_tool, arm_settings, divide
+from embodied_evals.scene.flexes import is_in_the_world
 from embodied_evals.scene.grip_force import ease_friction, limit_grip
 from embodied_evals.scene.joints import (
     FREE,
@@ -25,7 +26,7 @@ from embodied_evals.scene.joints import (
 from embodied_evals.scene.model_files import compiled
 from embodied_evals.scene.options import is_explicit
 from embodied_evals.scene.robot_files import known, read_robot
-from embodied_evals.scene.rotations import orientation
+from embodied_evals.scene.rotations import axes, orientation
 from embodied_evals.scene.servos import Servos, ServoSettings
 from embodied_evals.scene.strength import within_strength
 from embodied_evals.scene.ties import reached_from
@@ -54,6 +55,10 @@ class RobotBuilder:
             self.spec.add_exclude(bodyname1=a, bodyname2=b)
         self._model = model = compiled(self.spec, source.place("model"))
 
+        passive = known("driven joint", robot.passive or (), files.driven, source.place("passive"))
+        files.driven = [joint for joint in files.driven if joint not in passive]
+        if any(not each.coefficients.keys().isdisjoint(self._ids(passive)) for each in read_actuators(model)):
+            raise InputError("an actuator of the model drives that joint.", source.place("passive"))
         self.roots = self._roots()
         """The top bodies that belong to the robot. Any others are the objects of a whole scene."""
         bodies = np.flatnonzero(np.isin(model.body_rootid, [model.body(root).id for root in self.roots]))
@@ -65,20 +70,19 @@ class RobotBuilder:
         self.arms = divide(model, robot, source, self.links, self._driven())
         self._grippers = [joint for arm in self.arms for joint in arm.gripper]
         self._joints = [joint for joint in self._driven() if joint not in self._grippers]
-        if robot.wheels and len(self._joints) != 2:
-            raise InputError("a robot with `wheels` has two driven joints: left, then right.", source.place("wheels"))
 
         self.max_speed = files.max_speed | self._per_joint(robot.max_speed, "max_speed")
         """Of each joint for which one is stated. It is infinite where the user says that there is none."""
         self._servos = Servos(self.spec, model, self._servo_settings())
         self.torque_limits: dict[str, Range] = self._by_name(self._servos.torque_limits)
-        self._unmet: list[InputError] = []
+        self._unmet = files.refusals
         self._keep_links_apart(*self._set_start())
         self._place()
 
     @property
     def is_whole_scene(self) -> bool:
-        return bool(self.spec.worldbody.geoms) or len(self.spec.worldbody.bodies) > len(self.roots)
+        world, in_the_world = self.spec.worldbody, any(map(is_in_the_world, self.spec.flexes))
+        return bool(world.geoms) or len(world.bodies) > len(self.roots) or in_the_world
 
     @property
     def needs_implicit_damping(self) -> bool:
@@ -108,14 +112,20 @@ class RobotBuilder:
         if self._mode == "actuator":
             moved = reached_from((joint for each in actuators for joint in each.coefficients), self._couplings())
             idle = [name for name in self._files.driven if model.joint(name).id not in moved]
-            if idle:
+            if idle and not any(each.kind is Kind.OTHER for each in actuators):
                 yield InputError(f"the model has no actuator for {words.listed(idle)}. Use a joint action mode.", place)
+            owners = [index for each in actuators for index, arm in enumerate(self.arms) if self._acts_on(each, arm)]
+            if owners != sorted(owners):
+                cause = "an action would not be in the order of the model's controls. Reorder `arms`, or remove it."
+                yield InputError(cause, self.source.place("arms"))
             if self.settings.gains and any(each.kind is not Kind.POSITION for each in actuators if each.coefficients):
                 yield InputError("`gains` are for position servos, and the model has other actuators.", place)
             return
         cups = {link for arm in self.arms for link in arm.cups}
         for each in actuators:
-            if each.kind is Kind.OTHER or (each.kind is Kind.SUCTION and model.body(each.bodies[0]).name not in cups):
+            if each.kind in (Kind.OTHER, Kind.PID) or (
+                each.kind is Kind.SUCTION and model.body(each.bodies[0]).name not in cups
+            ):
                 cause = f"{self._mode} cannot say what to give the actuator {each.name!r}."
                 yield InputError(f"{cause} Set `control: {{action: actuator}}`, to give each its own control.", place)
         ties = self._couplings() + [set(each.coefficients) for each in actuators]
@@ -124,6 +134,9 @@ class RobotBuilder:
             if left_out := [joint for joint in self._joints if model.joint(joint).id in tied]:
                 cause = f"{words.listed(left_out)} moves with the gripper. List it among the gripper's joints."
                 yield InputError(cause, arm.source.place("gripper", "joints"))
+
+    def _acts_on(self, actuator: Actuator, arm: BuiltArm) -> bool:
+        return self._model.body(actuator.bodies[0]).name in arm.links
 
     def _roots(self) -> list[str]:
         model = self._model
@@ -234,12 +247,15 @@ class RobotBuilder:
         is_placed = any(robot.pos) or any(robot.rpy) or robot.quat != (1, 0, 0, 0)
         if not is_placed:
             return
+        turn = orientation(robot.quat, robot.rpy)
         for joint in spec.joints:
             if joint.type == FREE and joint.name in self.start.positions and joint.parent.name in self.roots:
                 starts.move_top_body(spec, self._model, joint.parent, self.start.positions.pop(joint.name))
-        frame = spec.worldbody.add_frame(pos=robot.pos, quat=orientation(robot.quat, robot.rpy))
-        for root in self.roots:
-            outermost = spec.body(root)
+                velocity = self.start.velocities[joint.name]
+                velocity[:3] = velocity[:3] @ axes(turn)
+        frame = spec.worldbody.add_frame(pos=robot.pos, quat=turn)
+        anchors = [] if self.is_whole_scene else spec.worldbody.sites
+        for outermost in (*map(spec.body, self.roots), *anchors):
             while outermost.frame is not None and outermost.frame != frame:
                 outermost = outermost.frame
             outermost.set_frame(frame)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -12,9 +13,19 @@ from mujoco.batch import Batch
 from embodied_evals.scene.arms import SUCTION_FORCE
 from embodied_evals.scene.contact_pairs import model_with_spare_pairs, spare_pairs_for
 from embodied_evals.scene.shapes import is_solid
+from embodied_evals.scene.whole_scenes import give_back_to_the_world
 from embodied_evals.scene.world import Stage, World
 
 _SCANNED_GROUPS = np.array([1, 1, 1, 1, 0, 0], dtype=np.uint8)
+
+
+class Actuation(NamedTuple):
+    """For sensors of force, acceleration and time, and for those that lag."""
+
+    state: np.ndarray
+    """All of MuJoCo's, shape (n, size)."""
+    controls: np.ndarray
+    """Under which the stage's model gives the forces that acted last, shape (n, nu)."""
 
 
 class Sensing:
@@ -57,6 +68,8 @@ class Sensing:
         for model in models:
             if not self.sensors:
                 model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONSTRAINT
+            else:
+                give_back_to_the_world(model, self._stage.world_shapes)
             # Rays pass through what cannot be touched.
             model.geom_group[~is_solid(model)] = 5
         self._batch = Batch(models[0], len(models), nthread=1)
@@ -64,15 +77,17 @@ class Sensing:
         self._bound = [self._batch.bind(name) for name in ("xpos", "xquat", "sensordata", "site_xpos", "site_xmat")]
 
     def read(
-        self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, controls: np.ndarray | None
+        self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, actuation: Actuation | None
     ) -> list[np.ndarray]:
-        """Arrays of shape (n, width). `controls` are MuJoCo's, for sensors of force and acceleration."""
+        """Arrays of shape (n, width)."""
         if not self.widths:
             return []
         batch, stages = self._batch, mujoco.mjtStage
-        batch.bind("qpos")[ids], batch.bind("qvel")[ids] = qpos, qvel
-        if controls is not None:
-            batch.bind("ctrl")[ids] = controls
+        if actuation is None:
+            batch.bind("qpos")[ids], batch.bind("qvel")[ids] = qpos, qvel
+        else:
+            batch.state[ids] = actuation.state
+            batch.bind("ctrl")[ids] = actuation.controls
         batch.forward(ids, stages.mjSTAGE_ACC if self.sensors else stages.mjSTAGE_POS)
         xpos, xquat, sensordata, site_xpos, site_xmat = self._bound
         readings = [values[ids, thing.body] for thing in self.parts.values() for values in (xpos, xquat)]

@@ -10,18 +10,22 @@ import mujoco
 import numpy as np
 
 from embodied_evals import words
-from embodied_evals.scene.actuators import UNLIMITED, Actuator, Kind, Range, overlap, read_actuators, scaled, total
-from embodied_evals.scene.joints import HINGE, SLIDE, is_floating, mimics
+from embodied_evals.scene.actuators import (
+    NO_FORCE,
+    UNLIMITED,
+    Actuator,
+    Kind,
+    Range,
+    overlap,
+    read_actuators,
+    scaled,
+    total,
+)
+from embodied_evals.scene.gains import suited_gains
+from embodied_evals.scene.joints import HINGE, mimics
 from embodied_evals.scene.repairs import Repair
 from embodied_evals.scene.ties import reached_from
 
-FULL_ERROR = {HINGE: 0.03, SLIDE: 0.012}
-"""A servo of ours gives its full torque at this error, in rad or m."""
-_DAMPING_TIME = 0.04
-_FREQUENCY = 60.0
-"""Where no torque limit sets a servo's stiffness, it swings its load at this many rad/s."""
-_SAG, _GRAVITY = 0.01, 9.81
-"""It also gives way to its load's weight by no more than this, in radians."""
 _YES, _NO = mujoco.mjtLimited.mjLIMITED_TRUE, mujoco.mjtLimited.mjLIMITED_FALSE
 
 
@@ -32,11 +36,15 @@ class Transmission:
     tendon: int | None
     coefficients: dict[int, float]
     actuators: list[Actuator] = field(default_factory=list)
+    limit: Range = UNLIMITED
+    """A tendon's own, on the sum of its actuators' forces."""
 
     @property
     def reach(self) -> Range:
         """The forces that its actuators can give together."""
-        return total([each.reach for each in self.actuators]) if self.actuators else UNLIMITED
+        if not self.actuators or self.of_kind(Kind.OTHER):
+            return UNLIMITED
+        return overlap(total([each.reach for each in self.actuators]), self.limit)
 
     def of_kind(self, *kinds: Kind) -> list[Actuator]:
         return [each for each in self.actuators if each.kind in kinds]
@@ -61,6 +69,9 @@ def transmissions(model: mujoco.MjModel, driven: Sequence[int]) -> list[Transmis
         if actuator.coefficients:
             key = actuator.tendon, tuple(actuator.coefficients)
             found.setdefault(key, Transmission(actuator.tendon, actuator.coefficients)).actuators.append(actuator)
+    for each in found.values():
+        if each.tendon is not None and model.tendon_actfrclimited[each.tendon]:
+            each.limit = tuple(model.tendon_actfrcrange[each.tendon].tolist())
     followers = {follower for follower, _ in mimics(model)}
     couplings = [set(pair) for pair in mimics(model)]
     for joint in sorted(driven, key=followers.__contains__):
@@ -103,15 +114,17 @@ class Servos:
                 self._replace(transmission, reach, is_explicit)
                 continue
             for actuator in transmission.actuators if reach != transmission.reach else ():
+                if actuator.force_range == NO_FORCE:
+                    continue
                 limit_force(self._written[actuator.index], scaled(reach, 1 / (actuator.gear or 1.0)))
             if gains := self._given_gains(transmission):
                 self._retune(transmission, *gains)
-        text = f"To be stable under a servo, {words.listed(self._steadied)} got the inertia of a rotor."
+        text = f"To be stable under a servo, {words.listed(self._steadied, 4)} got the inertia of a rotor."
         return [Repair(text)] if self._steadied else []
 
     def _is_kept(self, transmission: Transmission) -> bool:
         mode = self._settings.mode
-        if mode == "actuator" or transmission.of_kind(Kind.OTHER):
+        if mode == "actuator" or transmission.of_kind(Kind.OTHER, Kind.PID):
             return True
         if self._takes_torques(transmission) or transmission.of_kind(Kind.INTEGRATED_VELOCITY):
             return False
@@ -144,6 +157,8 @@ class Servos:
             written, (low, high) = self._spec.joint(self._model.joint(joint).name), self.torque_limits[joint]
             if low >= high:
                 return transmission.reach
+            if transmission.tendon is not None:
+                self._spec.tendons[transmission.tendon].actfrclimited = _NO
             written.actfrclimited = _NO if (low, high) == UNLIMITED else _YES
             written.actfrcrange = (0, 0) if (low, high) == UNLIMITED else (low, high)
         return UNLIMITED
@@ -165,12 +180,12 @@ class Servos:
     def _replace(self, transmission: Transmission, reach: Range, is_explicit: bool) -> None:
         """Under torque control a motor gives the policy's torques, and the servo acts only to hold the robot still."""
         model, step = self._model, self._settings.timestep
-        kp, kv = self._given_gains(transmission) or self._own_gains(transmission)
         if transmission.tendon is None:
             (joint,) = transmission.coefficients
             inertia = 1 / model.dof_invweight0[model.jnt_dofadr[joint]]
         else:
             inertia = 1 / model.tendon_invweight0[transmission.tendon]
+        kp, kv = self._given_gains(transmission) or self._own_gains(transmission, inertia)
         takes_torques = self._takes_torques(transmission)
         if takes_torques and is_explicit:
             kp, kv = min(kp, inertia / (8 * step**2)), min(kv, inertia / (2 * step))
@@ -186,6 +201,10 @@ class Servos:
         if takes_torques and is_plain_motor and transmission.coefficients.keys().isdisjoint(self._settings.max_torque):
             return
         heir = self._add(transmission, reach) if takes_torques else servo
+        if takes_torques and (lagging := [each for each in transmission.of_kind(Kind.FORCE) if each.lags]):
+            slowest = max((self._written[each.index] for each in lagging), key=lambda each: each.dynprm[0] + each.delay)
+            for key in ("dyntype", "dynprm", "actearly", "delay", "nsample", "interp"):
+                setattr(heir, key, getattr(slowest, key))
         for index, actuator in enumerate(transmission.actuators):
             written = self._written[actuator.index]
             _silence(written)
@@ -201,24 +220,27 @@ class Servos:
         leverage = sum(each**2 for each in transmission.coefficients.values())
         for joint in map(self._model.joint, transmission.coefficients):
             self._spec.joint(joint.name).armature += missing * leverage
-            self._steadied.append(joint.name)
+            unit = "kg m²" if joint.type[0] == HINGE else "kg"
+            self._steadied.append(f"{joint.name} ({missing * leverage:.2g} {unit})")
 
-    def _own_gains(self, transmission: Transmission) -> tuple[float, float]:
-        """The model's, where it has servos, or gains that suit the torque limit or the load."""
+    def _own_gains(self, transmission: Transmission, inertia: float) -> tuple[float, float]:
+        """The model's, where it has servos, or gains that suit the torque limit and the load."""
         servos = transmission.of_kind(Kind.POSITION, Kind.INTEGRATED_VELOCITY, Kind.VELOCITY)
-        kp = sum(each.kp * each.gear**2 for each in servos)
-        kv = sum(each.kv * each.gear**2 for each in servos)
-        if kp:
-            return kp, kv
-        stiffnesses = []
-        for joint in transmission.coefficients:
-            strongest = max(map(abs, self.torque_limits[joint]))
-            by_limit = strongest / FULL_ERROR[self._model.jnt_type[joint]]
-            coupled = reached_from([joint], [set(pair) for pair in mimics(self._model)])
-            by_load = sum(_stiffness_for_load(self._model, each) for each in coupled)
-            stiffnesses.append(by_limit if 0 < by_limit < math.inf else by_load)
-        kp = min(stiffnesses) / sum(each**2 for each in transmission.coefficients.values())
-        return kp, kp * _DAMPING_TIME
+        if kp := sum(each.kp * each.gear**2 for each in servos):
+            return kp, sum(each.kv * each.gear**2 for each in servos)
+        leverage = sum(each**2 for each in transmission.coefficients.values())
+        kp, kv = min(
+            suited_gains(
+                self._model,
+                joint,
+                strongest=max(map(abs, self.torque_limits[joint])),
+                inertia=inertia * leverage,
+                timestep=self._settings.timestep,
+                is_finger=joint in self._settings.gripper,
+            )
+            for joint in transmission.coefficients
+        )
+        return kp / leverage, kv / leverage
 
     def _add(self, transmission: Transmission, reach: Range) -> mujoco.MjsActuator:
         """A motor."""
@@ -262,41 +284,3 @@ def _silence(actuator: mujoco.MjsActuator) -> None:
     actuator.gainprm[0], actuator.biasprm[:3] = 0, 0
     actuator.ctrllimited = actuator.forcelimited = actuator.actlimited = _NO
     actuator.actrange = 0, 0
-
-
-def _stiffness_for_load(model: mujoco.MjModel, joint: int) -> float:
-    """Enough to move and to hold all that a joint may bear. On a free base, a wheel or a leg moves the whole robot."""
-    body = model.jnt_bodyid[joint]
-    root, carried = model.body_rootid[body], _carried(model, body)
-    is_hinge = model.jnt_type[joint] == HINGE
-    inertias, for_weight = [model.dof_M0[model.jnt_dofadr[joint]]], 0.0
-    if is_hinge:
-        masses, levers = model.body_mass[carried], _levers(model, carried)
-        inertias.append(masses @ levers**2)
-        for_weight = _GRAVITY * (masses @ levers) / _SAG
-    if is_floating(model, root):
-        lever = _reach(model, carried) if is_hinge else 1.0
-        inertias.append(model.body_subtreemass[root] * lever**2)
-    return float(max(max(inertias) * _FREQUENCY**2, for_weight))
-
-
-def _carried(model: mujoco.MjModel, body: int) -> list[int]:
-    bodies = [body]
-    for each in bodies:
-        bodies += np.flatnonzero(model.body_parentid == each).tolist()
-    return bodies
-
-
-def _levers(model: mujoco.MjModel, carried: list[int]) -> np.ndarray:
-    """How far the centre of mass of each body is from the first's joint, once they are all stretched out."""
-    distances = {carried[0]: 0.0}
-    for each in carried[1:]:
-        distances[each] = distances[model.body_parentid[each]] + math.hypot(*model.body_pos[each])
-    return np.array(list(distances.values())) + np.linalg.norm(model.body_ipos[carried], axis=1)
-
-
-def _reach(model: mujoco.MjModel, carried: list[int]) -> float:
-    """About how far from a joint it touches the ground, in metres."""
-    _, *below = carried
-    sizes = model.geom_rbound[np.isin(model.geom_bodyid, carried)]
-    return float(sizes.max(initial=0.0)) + max((math.hypot(*model.body_pos[each]) for each in below), default=0.0)

@@ -3,36 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
 
 from embodied_evals.errors import Place
-from embodied_evals.scene.flexes import flex_bodies
+from embodied_evals.scene.flexes import flex_bodies, give_flexes_shapes
 from embodied_evals.scene.isolation import copy_settings
 from embodied_evals.scene.joints import is_floating
 from embodied_evals.scene.model_files import compiled
 from embodied_evals.scene.rotations import axes, multiply
-from embodied_evals.scene.shapes import GEOM, intangible
+from embodied_evals.scene.shapes import GEOM
 from embodied_evals.scene.starts import Start
 from embodied_evals.spec.scene import Object
 
 IN_MODEL = "(part of the robot's model file)"
 
 
-def own_objects(spec: mujoco.MjSpec, robot: Collection[str], start: Start, place: Place) -> dict[str, Object]:
-    """By name. `robot` has the robot's top bodies. Shapes of the world itself get a body each, to have a name."""
+class WholeScene(NamedTuple):
+    objects: dict[str, Object]
+    world_shapes: list[str]
+    """The objects that were shapes of the world itself. Each got a body, to have a name."""
+
+
+def own_objects(spec: mujoco.MjSpec, robot: Collection[str], start: Start, place: Place) -> WholeScene:
+    """`robot` has the robot's top bodies."""
     model = compiled(spec, place)
     excluded = [{each.bodyname1, each.bodyname2} for each in spec.excludes]
     apart_from_world = [name for pair in excluded if "world" in pair for name in pair - {"world"}]
+    world_shapes = []
     for index, geom in enumerate(list(spec.worldbody.geoms)):
         body = _give_a_body(spec, model, geom, index)
+        world_shapes.append(body.name)
         for other in apart_from_world:
             spec.add_exclude(bodyname1=body.name, bodyname2=other)
-    for body in {body for flex in range(model.nflex) for body in flex_bodies(model, flex).tolist()}:
-        if body and not model.body_geomnum[body]:
-            # Rules find things by their shapes.
-            spec.body(model.body(body).name).add_geom(spec.default, size=(1e-9, 0, 0), **intangible(5))
+    give_flexes_shapes(spec, model)
     model, found = compiled(spec, place), {}
     qpos, tags = start.qpos(model), _flex_tags(model)
     for name in (body.name for body in spec.worldbody.bodies if body.name not in robot):
@@ -42,7 +48,13 @@ def own_objects(spec: mujoco.MjSpec, robot: Collection[str], start: Start, place
         found[name] = Object(
             model=IN_MODEL, pos=tuple(pose[:3]), quat=tuple(pose[3:]), fixed=not is_loose, tags=tags.get(own.id, ())
         )
-    return found
+    return WholeScene(found, world_shapes)
+
+
+def give_back_to_the_world(model: mujoco.MjModel, bodies: Collection[str]) -> None:
+    """Make the shapes that were given these bodies the world's again, which is how the model's sensors know them."""
+    # Sensors go by this array, and poses by each body's own list of shapes.
+    model.geom_bodyid[[model.body(body).geomadr[0] for body in bodies]] = 0
 
 
 def _flex_tags(model: mujoco.MjModel) -> dict[int, tuple[str, ...]]:

@@ -42,6 +42,7 @@ class Stage:
         self.task = task
         assembly, place = assemble(task), task.scene_source.place()
         self.scene, self.spec, self.repairs = assembly.scene, assembly.spec, assembly.repairs
+        self.world_shapes = assembly.world_shapes
         self.refusals = assembly.refusals
         """Why trials cannot run in it."""
         self.raw = compiled(self.spec, place)

@@ -101,7 +101,7 @@ class Gains(Model):
 
 
 class Wheels(Model):
-    """A differential drive, whose left and right wheel are the robot's two joints."""
+    """A differential or skid-steer drive along the base's x axis. Each of the robot's driven joints is a wheel."""
 
     radius: Positive
     track: Positive
@@ -146,6 +146,8 @@ class Robot(Posed):
     """Speed limits of the joints but the gripper's, in rad/s or m/s, or `none`. The default is a URDF's own."""
     max_torque: Limits | None = None
     """Their torque limits, in N m or N, or `none`. The default is the model's own."""
+    passive: Texts | None = None
+    """Joints of a URDF that have no motor, such as a caster's."""
     floating: bool = False
     """Sets the base free, for a model that does not."""
     gravity_compensation: bool | None = None

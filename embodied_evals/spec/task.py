@@ -226,8 +226,10 @@ def _gather_models(scene: Scene, source: Document, assets: Assets) -> Scene:
             objects[name] = thing.model_copy(update={"mesh": gather_mesh_object(thing, place, assets)})
         elif thing.model:
             model = gather_model(thing.model, place, assets, thing.arguments, concave=not thing.convex)
-            objects[name] = thing.model_copy(update={"model": model})
-    timestep = scene.timestep or own_timestep(assets[next(iter(robots.values())).model])
+            is_bolted = "fixed" not in thing.model_fields_set and "world" in urdf_links(model, assets)
+            objects[name] = thing.model_copy(update={"model": model, "fixed": thing.fixed or is_bolted})
+    steps = [own_timestep(assets[robot.model]) for robot in robots.values()]
+    timestep = scene.timestep or (min(step or DEFAULT_TIMESTEP for step in steps) if any(steps) else None)
     placed = {"robot": robots["robot"]} if scene.robot else {"robots": robots}
     return scene.model_copy(update={**placed, "objects": objects, "timestep": timestep})
 

@@ -116,15 +116,21 @@ def _of_robot(stage: Stage) -> Iterator[Factor]:
         push = Push(on=on, at=min(1.5, task.settings.time_limit / 4), duration=0.2, force=(0, 0, 0))
         return _derived(task, "push", pushes=task.settings.pushes | {"sweep": push})
 
+    positions = ["*_pos", "qpos"] if task.settings.control.action == "actuator" else ["*_pos"]
+
     def with_noise(task: Task, level: float) -> Task:
-        return _derived(task, "noise", noise=task.settings.noise | {"*_pos": task.settings.noise.get("*_pos", 0.0)})
+        return _derived(
+            task, "noise", noise=task.settings.noise | {key: task.settings.noise.get(key, 0.0) for key in positions}
+        )
 
     if not robot.settings.wheels:
         yield Factor("start", (0.0, 0.05, 0.1, 0.2, 0.4), posed, "rad", 0.0)
     forces = [float(f"{weight * share:.2g}") for share in (0, 0.1, 0.25, 0.5, 1, 2)]
     yield Factor("push", forces, lambda _, n, r: {"sweep.force": (n * _heading(r)).tolist()}, "N", 0.0, with_push)
     levels = (0.0, 0.001, 0.003, 0.01, 0.03)
-    yield Factor("noise", levels, lambda _, level, r: {"noise.*_pos": level}, "m or rad", 0.0, with_noise)
+    yield Factor(
+        "noise", levels, lambda _, level, r: {f"noise.{key}": level for key in positions}, "m or rad", 0.0, with_noise
+    )
     delays = [round(steps * task.period, 9) for steps in (0, 1, 2, 4, 8)]
     yield Factor("delay", delays, lambda world, s, r: {"control.delay": world.control.delay + s}, "s", 0.0)
 

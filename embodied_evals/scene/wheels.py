@@ -1,0 +1,37 @@
+"""Which side each wheel of a base is on, and which way it turns."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+
+from embodied_evals import words
+from embodied_evals.scene.layout import RobotLayout
+
+_ALIGNED = 0.9
+
+
+class WheelAxles(NamedTuple):
+    """Both have shape (wheels,)."""
+
+    sides: np.ndarray
+    """-1 on the left, and 1 on the right."""
+    directions: np.ndarray
+    """1 where turning the joint forwards drives the base forwards, and otherwise -1."""
+
+
+def wheel_axles(model: mujoco.MjModel, robot: RobotLayout) -> WheelAxles:
+    """Raises a ValueError if its driven joints are no such wheels."""
+    data, base, joints = mujoco.MjData(model), robot.thing.body, robot.arm.ids
+    if not model.body_jntnum[base]:
+        raise ValueError("its base is fixed to the world. Add `floating: true`")
+    mujoco.mj_kinematics(model, data)
+    left = data.xmat[base].reshape(3, 3)[:, 1]
+    along, offsets = data.xaxis[joints] @ left, data.xipos[model.jnt_bodyid[joints]] @ left
+    if askew := [name for name, share in zip(robot.arm.names, along, strict=True) if abs(share) < _ALIGNED]:
+        raise ValueError(f"the axis of {words.listed(askew)} is not the base's y axis. List casters under `passive`")
+    if np.ptp(offsets) < 1e-3:
+        raise ValueError("it needs driven wheels on its left and on its right")
+    return WheelAxles(np.where(offsets > (offsets.min() + offsets.max()) / 2, -1.0, 1.0), np.sign(along))
