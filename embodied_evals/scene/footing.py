@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from embodied_evals import words
+from embodied_evals.scene.joints import ancestry
 from embodied_evals.scene.layout import Layout, RobotLayout
 from embodied_evals.scene.overlaps import OVERLAP, SLIGHT, Pair, overlaps
 from embodied_evals.scene.repairs import Repair
@@ -31,8 +32,7 @@ class Footing:
         for robot in layout.robots:
             if layout.body_names[robot.thing.body] in layout.loose:
                 self._stand(robot)
-        if not is_posed:
-            self._allow_written_overlaps()
+        self._allow_written_overlaps(is_posed)
 
     def _stand(self, robot: RobotLayout) -> None:
         """Lift a free base out of the task's ground: a little, or all the way if nothing says how high it is."""
@@ -57,10 +57,15 @@ class Footing:
                 depths.append(depth)
         return max(depths)
 
-    def _allow_written_overlaps(self) -> None:
-        """Plain MuJoCo starts from these, and so does a policy that was trained in it."""
+    def _allow_written_overlaps(self, is_posed: bool) -> None:
+        """Plain MuJoCo starts from these, and so does a policy that was trained in it.
+
+        A `home` makes the start the user's own, but for links that no joint of an arm moves apart, as in a gripper.
+        """
         names = self._layout.body_names
         for pair, depth in overlaps(self._model, self._data, self.qpos).items():
+            if is_posed and not self._is_within_a_hand(pair):
+                continue
             robots = {
                 self._layout.robot_with(names[body]).model_prefix for body in pair if names[body] in self._layout.links
             }
@@ -70,6 +75,11 @@ class Footing:
         if found := self.written_overlaps.items():
             listed = words.listed([f"{names[a]} and {names[b]} by {depth * 1000:.1f} mm" for (a, b), depth in found], 4)
             self.repairs.append(Repair(f"The model's own start has overlaps, which are kept and allowed: {listed}."))
+
+    def _is_within_a_hand(self, pair: Pair) -> bool:
+        first, second = (set(ancestry(self._model, body)) for body in pair)
+        moved = {body for robot in self._layout.robots for body in self._model.jnt_bodyid[robot.arm.ids].tolist()}
+        return bool(first & second) and moved.isdisjoint(first ^ second)
 
     def _is_added(self, body: int) -> bool:
         """Whether the task adds it, and not the robot's file."""
