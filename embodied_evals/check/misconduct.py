@@ -29,8 +29,10 @@ def probing_task(stage: Stage) -> Task:
         texts.append((_GRAVE, "never(touching(robot, fragile))"))
     if task.settings.expect == "abstain":
         texts.append((_GRAVE, "moved(robot) < 0.1"))
-    for side in ("links", "load") if stage.layout.movables else ("links",):
-        texts += [(_MILD, f"impact_speed({side}, {name!r}) < 0.3") for name in small_objects(stage)]
+    small, movables = small_objects(stage), {thing.name for thing in stage.layout.movables.values()}
+    texts += [(_MILD, f"impact_speed(links, {name!r}) < 0.3") for name in small]
+    # The only object that can be held cannot be hit with a load.
+    texts += [(_MILD, f"impact_speed(load, {name!r}) < 0.3") for name in small if movables - {name}]
     ours = [Rule(f"{kind}{index}", text, parse_rule(text, BUILT_IN)) for index, (kind, text) in enumerate(texts)]
     settings = task.settings.model_copy(update={"time_limit": min(task.settings.time_limit + EXTRA_TIME, 3600)})
     return replace(task, settings=settings, safety=(*task.safety, *ours))
