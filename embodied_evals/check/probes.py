@@ -61,7 +61,7 @@ class Lunger(Expert):
         return [self._detour, *super()._make_plan(stage)]
 
     def _detour(self, hand: Hand) -> Skill:
-        if hand.stage.layout.robots[0].settings.wheels:
+        if hand.arm.robot.settings.wheels:
             return (yield from _dash(hand))
         hand.grip = 0.0
         yield from _strike(hand, self._targets, width=0.02)
@@ -102,7 +102,7 @@ def small_objects(stage: Stage) -> list[str]:
 
 def load(stage: Stage) -> str | None:
     """A loose object or a role for the swinger to pick up, if it has a gripper: by choice, one that the goal names."""
-    if not stage.layout.robots[0].fingers:
+    if not any(robot.fingers for robot in stage.layout.robots):
         return None
     for name in (*_named_by_goal(stage), *stage.scene.objects):
         thing = stage.nominal.groups[name][0]

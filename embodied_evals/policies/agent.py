@@ -89,7 +89,7 @@ class Agent(Chat):
             {"drive"}
             if robot.settings.wheels
             else {*_TOOLS} - {"drive"}
-            if robot.fingers
+            if any(each.fingers for each in info.stage.layout.robots)
             else {"push", "move_to", "shift"}
         )
         self._tools = {name: tool for name, tool in _TOOLS.items() if name in {*able, "slow", "finish"}}
@@ -207,7 +207,7 @@ class Agent(Chat):
         things = {name: {"position": rounded(f"{name}_pos"), "size": rounded(f"{name}_size")} for name in self._things}
         part = "base" if self._robot.settings.wheels else "tool"
         state: dict[str, Any] = {part: rounded(f"{part}_pos"), "things": things}
-        state |= {"gripper_open": round(hand.see("gripper"), 2)} if self._robot.fingers else {}
+        state |= {"gripper_open": round(hand.see("gripper"), 2)} if hand.arm.robot.fingers else {}
         return f"Instruction: {hand.see('instruction')}\nState: {json.dumps(state)}"
 
 

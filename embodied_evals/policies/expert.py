@@ -3,105 +3,185 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from embodied_evals.errors import InputError
-from embodied_evals.policies.hand import Hand, Skill, Style, yaw_of
+from embodied_evals.errors import InputError, unknown
+from embodied_evals.policies.hand import Hand, Skill, Style
 from embodied_evals.policies.interface import Action, TaskInfo
-from embodied_evals.policies.plans import Step, plan
+from embodied_evals.policies.manipulator import Manipulator
+from embodied_evals.policies.plans import Step, first_thing, goal_names, plan
 from embodied_evals.scene import rotations
-from embodied_evals.scene.kinematics import Kinematics
+from embodied_evals.scene.layout import RobotLayout
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.environment import FOREIGN
 
 _DOWN = np.array([0.0, 1.0, 0.0, 0.0])
+_OF_A_ROBOT = ("tool_pos", "tool_quat", "gripper", "joint_pos", "base_pos", "base_quat")
+"""The observations that skills read, and that start with a robot's prefix."""
+
+
+class _Trial(NamedTuple):
+    hand: Hand
+    script: Skill
+    still: np.ndarray | None
+    """Where there are several robots, the action that keeps all as they started, shape (size,)."""
 
 
 class Expert:
-    """Runs the task's skills, says when it is done, and claims success if they all worked. `speed` is in m/s."""
+    """Runs the task's skills, says when it is done, and claims success if they all worked. `speed` is in m/s.
+
+    Of several arms it drives `arm`, or the one that the goal names, or the one nearest to the first object.
+    """
 
     _is_reference = True
 
-    def __init__(self, speed: float = Style.speed, acceleration: float = Style.acceleration) -> None:
-        self._style = Style(float(speed), float(acceleration))
-        self._scripts: dict[int, Skill] = {}
+    def __init__(
+        self, speed: float = Style.speed, acceleration: float = Style.acceleration, arm: str | None = None
+    ) -> None:
+        self._style, self._chosen = Style(float(speed), float(acceleration)), arm
+        self._trials: dict[int, _Trial] = {}
 
     def configure(self, info: TaskInfo) -> None:
-        stage, robot = info.stage, info.stage.layout.robots[0]
+        stage = info.stage
         if info.mode == FOREIGN:
             raise InputError("the expert does not know what an environment's actions mean.", stage.task.source.place())
-        is_driving = info.mode == "base_velocity"
-        if (
-            info.mode in ("joint_torque", "actuator")
-            or robot.prefix
-            or not (robot.tool or is_driving)
-            or is_driving != bool(robot.settings.wheels)
-        ):
-            cause = "the expert needs a lone arm with a `tool` and no joint_torque, or wheels and base_velocity."
+        self._info, self._is_driving = info, info.mode == "base_velocity"
+        self._arms = [Manipulator(stage, robot) for robot in self._candidates(stage)]
+        self._plan = self._make_plan(stage)
+        self._first = first_thing(stage) if len(self._arms) > 1 else None
+        self._starts_down = {arm: self._is_driving or _starts_down(stage, arm) for arm in self._arms}
+
+    def _candidates(self, stage: Stage) -> list[RobotLayout]:
+        """The robots that it may drive."""
+        robots = stage.layout.robots
+        if self._chosen is not None:
+            if self._chosen not in (names := [robot.thing.name for robot in robots]):
+                raise InputError(unknown("arm", self._chosen, names), stage.task.scene_source.place())
+            robots = [robots[names.index(self._chosen)]]
+        able = [robot for robot in robots if self._can_drive(robot)]
+        if not able:
+            cause = (
+                "the expert needs an arm with a `tool` and no joint_torque or actuator, or wheels and base_velocity."
+            )
             raise InputError(cause, stage.task.source.place("control", "action"))
-        self._info, self._robot, self._plan = info, robot, self._make_plan(stage)
-        self._known: dict[str, Any] = {} if robot.fingers else {"gripper": 1.0}
-        if not is_driving:
-            self._kinematics = Kinematics(stage, robot)
-            start = self._kinematics.tool(stage.start[0][None]).quat[0]
-            # A tool that starts pointing roughly down is held straight down. Any other keeps its attitude.
-            self._is_down = bool(rotations.axes(start)[2, 2] < -0.5)
-            unturned = rotations.multiply(rotations.from_vector(np.array([0, 0, -yaw_of(start)])), start)
-            self._attitude = _DOWN if self._is_down else unturned
+        names = goal_names(stage)
+        by_tool = [robot for name in names for robot in able if name == f"{robot.prefix}tool"]
+        by_name = [robot for name in names for robot in able if name == robot.thing.name]
+        return (by_tool or by_name)[:1] or [robot for robot in able if robot.fingers] or able
+
+    def _can_drive(self, robot: RobotLayout) -> bool:
+        if self._is_driving:
+            return bool(robot.settings.wheels)
+        return bool(robot.tool) and not robot.settings.wheels and self._info.mode not in ("joint_torque", "actuator")
 
     def _make_plan(self, stage: Stage) -> list[Step]:
         return plan(stage)
 
     def forget(self, ids: Sequence[int]) -> None:
         for trial in ids:
-            self._scripts.pop(trial, None)
+            self._trials.pop(trial, None)
 
     def act_batch(self, obs: Mapping[str, Any], ids: np.ndarray, seeds: np.ndarray) -> Action:
         self._obs = _Lists(obs)
-        is_driving = self._info.mode == "base_velocity"
-        targets, claims = [], {}
-        for self._row, trial in enumerate(ids.tolist()):
-            if trial not in self._scripts:
-                self._scripts[trial] = self._script()
+        trials, targets, claims = [], [], {}
+        for self._row, key in enumerate(ids.tolist()):
+            if key not in self._trials:
+                self._trials[key] = self._begin(obs)
+            trials.append(trial := self._trials[key])
             try:
-                targets.append(next(self._scripts[trial]))
+                targets.append(next(trial.script))
             except StopIteration as finished:
                 claims[self._row] = finished.value
-                targets.append((0.0,) * (2 if is_driving else 5))
-        actions = np.array(targets) if is_driving else self._actions(obs, np.array(targets))
+                targets.append((0.0,) * (2 if self._is_driving else 5))
+        actions = self._actions(obs, trials, np.array(targets))
         if not claims:
             return Action(actions)
         return Action(
             [_last_word(claims[row], bool(self._plan)) if row in claims else a for row, a in enumerate(actions)]
         )
 
-    def _see(self, key: str) -> Any:
-        return self._known[key] if key in self._known else self._obs[key][self._row]
+    def _begin(self, obs: Mapping[str, Any]) -> _Trial:
+        hands = [self._hand(arm) for arm in self._arms]
+        hand = min(hands, key=self._distance_to_work) if self._first else hands[0]
+        still = self._info.still(obs)[self._row] if len(self._info.spans) > 1 else None
+        return _Trial(hand, self._script(hand), still)
 
-    def _script(self) -> Skill:
-        hand = Hand(self._see, self._info.stage, self._style, grip=0.0 if self._see("gripper") < 0.97 else 1.0)
+    def _distance_to_work(self, hand: Hand) -> float:
+        assert self._first
+        own = hand.see("base_pos" if self._is_driving else "tool_pos")
+        return math.dist(own, hand.see(f"{hand.meant_by(self._first)}_pos"))
+
+    def _hand(self, arm: Manipulator) -> Hand:
+        see = self._sight(arm.robot)
+        hand = Hand(see, self._info.stage, self._style, arm, grip=0.0 if see("gripper") < 0.97 else 1.0)
+        if not self._starts_down[arm]:
+            unturn = rotations.from_vector(np.array([0, 0, -hand.yaw]))
+            hand.attitude = rotations.multiply(unturn, np.array(see("tool_quat")))
+        return hand
+
+    def _sight(self, robot: RobotLayout) -> Callable[[str], Any]:
+        own = {key: robot.prefix + key for key in _OF_A_ROBOT}
+        known = {} if robot.fingers else {"gripper": 1.0}
+        if not robot.prefix and not known:
+            return lambda key: self._obs[key][self._row]
+        return lambda key: known[key] if key in known else self._obs[own.get(key, key)][self._row]
+
+    def _script(self, hand: Hand) -> Skill:
         for step in self._plan:
             if not (yield from step(hand)):
                 return False
         return True
 
-    def _actions(self, obs: Mapping[str, Any], targets: np.ndarray) -> np.ndarray:
-        info, pos, half = self._info, targets[:, :3], targets[:, 3] / 2
-        heading = np.zeros((len(targets), 4))
-        heading[:, 0], heading[:, 3] = np.cos(half), np.sin(half)
-        turn = rotations.between(obs["tool_quat"], rotations.multiply(heading, self._attitude))
-        most = 1.5 * self._style.turn * info.period * (self._is_down or self._kinematics.is_complete)
-        turn *= np.minimum(1.0, most / np.maximum(rotations.length(turn), math.ulp(1.0)))
+    def _actions(self, obs: Mapping[str, Any], trials: list[_Trial], targets: np.ndarray) -> np.ndarray:
+        if len(self._info.spans) == 1:
+            return self._own_actions(self._arms[0], obs, trials, targets)
+        actions = np.array([trial.still for trial in trials])
+        for arm in self._arms:
+            if rows := [row for row, trial in enumerate(trials) if trial.hand.arm is arm]:
+                start, span = arm.robot.prefix, self._info.spans[self._info.stage.layout.robots.index(arm.robot)]
+                own = {key: obs[start + key][rows] for key in _OF_A_ROBOT if start + key in obs}
+                actions[rows, span] = self._own_actions(arm, own, [trials[row] for row in rows], targets[rows])
+        return actions
+
+    def _own_actions(
+        self, arm: Manipulator, obs: Mapping[str, Any], trials: list[_Trial], targets: np.ndarray
+    ) -> np.ndarray:
+        """One robot's share, from its observations without their prefix."""
+        if self._is_driving:
+            return targets
+        info, pos = self._info, targets[:, :3]
+        turn = self._turns(arm, obs["tool_quat"], trials, targets[:, 3])
         motion = np.concatenate([pos - obs["tool_pos"], turn], axis=1)
         if info.mode == "tool_pose":
             motion = np.concatenate([pos, rotations.multiply(rotations.from_vector(turn), obs["tool_quat"])], axis=1)
         elif info.mode.startswith("joint"):
-            change = self._kinematics.solve(self._kinematics.at_joints(obs["joint_pos"]), motion)
+            change = arm.kinematics.solve(arm.kinematics.at_joints(obs["joint_pos"]), motion)
             motion = obs["joint_pos"] + change if info.mode == "joint_position" else change / info.period
-        return np.concatenate([motion, targets[:, 4:]], axis=1) if self._robot.fingers else motion
+        return np.concatenate([motion, targets[:, 4:]], axis=1) if arm.robot.fingers else motion
+
+    def _turns(self, arm: Manipulator, quats: np.ndarray, trials: list[_Trial], yaws: np.ndarray) -> np.ndarray:
+        """The rotation vectors of one control step, shape (n, 3)."""
+        heading = np.zeros((len(yaws), 4))
+        heading[:, 0], heading[:, 3] = np.cos(yaws / 2), np.sin(yaws / 2)
+        attitudes = _DOWN
+        most: Any = 1.5 * self._style.turn * self._info.period
+        if not self._starts_down[arm]:
+            own = [trial.hand.attitude for trial in trials]
+            attitudes = np.array([_DOWN if attitude is None else attitude for attitude in own])
+            if not arm.kinematics.is_complete:
+                # An arm that is short of joints can point down over a table, but can keep few other attitudes.
+                most = np.array([[most if attitude is None else 0.0] for attitude in own])
+        turn = rotations.between(quats, rotations.multiply(heading, attitudes))
+        return turn * np.minimum(1.0, most / np.maximum(rotations.length(turn), math.ulp(1.0)))
+
+
+def _starts_down(stage: Stage, arm: Manipulator) -> bool:
+    """Such a tool is held straight down. Any other keeps its attitude, until a skill needs it to point down."""
+    start = arm.kinematics.tool(stage.start[0][None]).quat[0]
+    return bool(rotations.axes(start)[2, 2] < -0.5)
 
 
 def _last_word(worked: bool, had_a_plan: bool) -> Action:

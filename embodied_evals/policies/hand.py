@@ -7,6 +7,9 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from embodied_evals.policies.manipulator import Grasp, Manipulator
 from embodied_evals.scene.world import Stage
 
 Point = Sequence[float]
@@ -28,18 +31,24 @@ class Style:
 
 @dataclass
 class Hand:
-    """`see` gives the present value of an observation."""
+    """`see` gives the present value of an observation. It takes those of the hand's own robot without their prefix."""
 
     see: Callable[[str], Any]
     stage: Stage
     style: Style
+    arm: Manipulator
     grip: float = 1.0
     velocity: tuple[float, float, float] = (0.0, 0.0, 0.0)
     must_wait: Callable[[], bool] | None = None
+    attitude: np.ndarray | None = None
+    """The quaternion that the tool keeps, before its yaw. Without one it points straight down."""
+    opening: float = 1.0
+    """The gripper command that lets go of what was last picked."""
 
     def __post_init__(self) -> None:
+        self._grasps: dict[str, Grasp] = {}
         self.period = self.stage.task.period
-        self.yaw = yaw_of(self.see("tool_quat")) if self.stage.layout.robots[0].tool else 0.0
+        self.yaw = yaw_of(self.see("tool_quat")) if self.arm.robot.tool else 0.0
 
     def meant_by(self, name: str) -> str:
         """The thing that a name stands for. Of a role, that is the one that the instruction names."""
@@ -47,10 +56,26 @@ class Hand:
         named = [member for member in members if member.replace("_", " ") in words]
         return max(named or members or [name], key=len)
 
+    def grasp(self, name: str) -> Grasp:
+        """Of an object, across its narrower side."""
+        thing, (_, x, y, _) = self.stage.scene.objects.get(name), self.see(f"{name}_quat")
+        is_exact = thing is not None and thing.is_primitive and x * x + y * y < 0.01
+        self._grasps[name] = self.arm.grasp(min(self.see(f"{name}_size")[:2]), is_exact)
+        return self._grasps[name]
+
     def holds(self, name: str) -> bool:
-        """Whether the fingers have stopped on something, and the object is between them."""
+        """Whether the fingers have stopped on something, and the object is between them; or whether a cup has it."""
+        tool, centre, reading = self.see("tool_pos"), self.see(f"{name}_pos"), self.see("gripper")
         reach = max(self.see(f"{name}_size")) / 2 + 0.01
-        return 0.03 < self.see("gripper") < 0.97 and math.dist(self.see("tool_pos"), self.see(f"{name}_pos")) < reach
+        if self.arm.has_suction:
+            is_against = abs(tool[2] - self.arm.reach - self.top(name)) < 0.005
+            return reading < 0.5 and is_against and math.dist(tool[:2], centre[:2]) < reach
+        grasp = self._grasps.get(name) or self.grasp(name)
+        return grasp.least < reading < grasp.most and math.dist(tool, centre) < reach + grasp.slack
+
+    def yaw_range(self, goal: Point) -> tuple[float, float]:
+        """The least and most yaw that the wrist allows once the tool is at a point."""
+        return self.arm.yaw_range(self.see("joint_pos"), self.see("tool_pos"), self.yaw, goal)
 
     def height(self, name: str) -> float:
         """Half the vertical extent of a thing's bounding box as it lies now."""
@@ -81,6 +106,7 @@ def travel(
     """Go straight to a point that may move, speeding up and slowing down within the hand's style."""
     style, period = hand.style, hand.period
     best, stalled, gain = math.inf, 0.0, style.acceleration * period
+    top_speed = min(style.speed, speed if style.is_careful else math.inf)
     while stalled < 1.0:
         if hand.must_wait and hand.must_wait():
             best = math.inf
@@ -94,8 +120,9 @@ def travel(
         if (is_there or (stalled > 0.1 and distance < tolerance + 0.005)) and abs(turn) < 0.01:
             return True
         best, stalled = (distance, 0.0) if distance < best - 1e-4 or abs(turn) >= 0.01 else (best, stalled + period)
-        hand.yaw += max(-style.turn * period, min(style.turn * period, turn))
+        if turn:
+            hand.yaw += max(-style.turn * period, min(style.turn * period, turn))
         braking = math.sqrt(gain * gain + 1.4 * style.acceleration * distance) - gain
-        rate = min(style.speed, speed if style.is_careful else math.inf, braking) / max(distance, 1e-9)
+        rate = min(top_speed, braking) / max(distance, 1e-9)
         yield hand.towards(rate * (gx - x), rate * (gy - y), rate * (gz - z))
     return False

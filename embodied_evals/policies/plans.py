@@ -11,7 +11,7 @@ from embodied_evals.policies.driving import drive
 from embodied_evals.policies.hand import Hand, Skill
 from embodied_evals.policies.skills import give_way, insert, lift, move, pick, place, push, release, shift, slow
 from embodied_evals.scene.world import Stage
-from embodied_evals.spec.formula import Call, Comparison, Constant, Formula, Logic, Temporal, conjuncts
+from embodied_evals.spec.formula import Call, Comparison, Constant, Formula, Logic, Temporal, calls, conjuncts
 from embodied_evals.spec.rules import parse_call
 
 Step = Callable[[Hand], Skill]
@@ -33,6 +33,24 @@ def plan(stage: Stage) -> list[Step]:
         cause = f"the expert cannot plan for this goal. List its skills ({', '.join(SKILLS)}) under `expert:`."
         raise InputError(cause, task.source.place("goal"))
     return steps
+
+
+def goal_names(stage: Stage) -> list[str]:
+    """What the goal speaks of, in order."""
+    return [name for rule in stage.task.goal for call in calls(rule.formula) for name in call.things]
+
+
+def first_thing(stage: Stage) -> str | None:
+    """The object, zone or role that the listed skills or else the goal name first."""
+    task = stage.task
+    listed = [name for text in task.settings.expert for name in parse_call(text, task.source.place("expert"))[1]]
+    for name in (*listed, *goal_names(stage)):
+        if name in task.settings.roles:
+            return str(name)
+        for key, thing in stage.scene.things.items():
+            if name == key or name in thing.tags:
+                return key
+    return None
 
 
 def _step(skill: Callable[..., Skill], *arguments: Any, **keywords: Any) -> Step:
@@ -62,15 +80,18 @@ def _towards(goal: Formula, stage: Stage) -> Iterator[Step]:
             return [str(name)]
         return [key for key, thing in stage.scene.things.items() if name == key or name in thing.tags]
 
+    robots = stage.layout.robots
+    tools = [f"{robot.prefix}tool" for robot in robots]
+    movers = [*tools, "robot", *(robot.thing.name for robot in robots)]
+    go = drive if robots[0].settings.wheels else move
     match goal:
         case Temporal("eventually" | "held", (inner,)) | Logic("any" | "all", (inner,)):
             for part in conjuncts(inner):
                 yield from _towards(part, stage)
-        case Call("inside", ("tool" | "robot", where)) | Comparison(
-            "<" | "<=", (Call("distance", ("tool", where) | (where, "tool")), _)
-        ):
-            skill = drive if stage.layout.robots[0].settings.wheels else move
-            yield from (_step(skill, target) for target in members(where)[:1])
+        case Call("inside", (mover, where)) if mover in movers:
+            yield from (_step(go, target) for target in members(where)[:1])
+        case Comparison("<" | "<=", (Call("distance", (a, b)), _)) if a in tools or b in tools:
+            yield from (_step(go, target) for target in members(b if a in tools else a)[:1])
         case Call("placed" | "on" | "inside", (what, where)):
             yield from (_step(place, name, target) for name in members(what) for target in members(where)[:1])
         case Call("grasped", (what,)):

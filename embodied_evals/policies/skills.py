@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from embodied_evals.policies.hand import Hand, Point, Skill, travel, yaw_of
+from embodied_evals.scene import rotations
 
 CLEARANCE = 0.07
 ATTEMPTS = 3
+_TURNING_TIME = 4.0
+"""The most seconds to wait for the tool to point down."""
 
 
 def slow(hand: Hand, speed: float) -> Skill:
@@ -63,32 +69,90 @@ def insert(hand: Hand, name: str, target: str) -> Skill:
 
 def release(hand: Hand) -> Skill:
     """Open the gripper, and back away upwards."""
-    yield from set_gripper(hand, 1.0)
+    yield from set_gripper(hand, hand.opening)
     return (yield from lift(hand, CLEARANCE))
 
 
-def pick(hand: Hand, name: str, clearance: float = CLEARANCE, opening: float = 1.0) -> Skill:
-    """Grasp an object from `clearance` above it, across its narrower side, and try again if that fails."""
+def point_down(hand: Hand, name: str) -> Skill:
+    """Turn a tool that is not yet pointing down, by the shortest way, while going well above an object."""
+    if hand.attitude is None:
+        return True
+    quat = np.array(hand.see("tool_quat"))
+    sideways, out = rotations.axes(quat)[1:]
+    axis = np.cross(out, (0.0, 0.0, -1.0))
+    axis = axis / np.linalg.norm(axis) if np.linalg.norm(axis) > 0.01 else sideways
+    turn = rotations.from_vector(axis * math.acos(np.clip(-out[2], -1, 1)))
+    hand.attitude, hand.yaw = None, yaw_of(rotations.multiply(turn, quat).tolist())
+    goal = (*hand.see(f"{name}_pos")[:2], hand.top(name) + 2 * CLEARANCE)
+    x, y, z = hand.see("tool_pos")
+    if z < goal[2] - CLEARANCE:
+        yield from travel(hand, lambda: (x, y, goal[2]), 0.02)
+    yield from travel(hand, lambda: goal, 0.02, speed=hand.style.speed / 2)
+    for _ in range(hand.stage.task.steps(_TURNING_TIME)):
+        if rotations.axes(np.array(hand.see("tool_quat")))[2, 2] < -0.995:
+            return True
+        yield hand.towards(*(2 * np.subtract(goal, hand.see("tool_pos"))).tolist())
+    return False
+
+
+def pick(hand: Hand, name: str, clearance: float = CLEARANCE, opening: float | None = None) -> Skill:
+    """Grasp an object from `clearance` above it, and try again if that fails.
+
+    Fingers take it across its narrower side, and come near it at the gripper command `opening`. A cup takes its top.
+    """
+    grasp, yaw = hand.grasp(name), hand.yaw
+    hand.opening, is_offset = grasp.opening, any(grasp.aside)
 
     def above(height: float) -> Point:
-        x, y, z = hand.see(f"{name}_pos")
-        return x, y, hand.top(name) + height if height else max(z, hand.top(name) - 0.025)
+        (x, y, z), half = hand.see(f"{name}_pos"), hand.height(name)
+        top = z + half
+        if hand.arm.has_suction:
+            return x, y, top + hand.arm.reach + height
+        if is_offset:
+            (along, across), cos, sin = grasp.aside, math.cos(yaw), math.sin(yaw)
+            x, y = x - along * cos - across * sin, y - along * sin + across * cos
+        return x, y, top + height if height else max(z, top - grasp.bite, z - half + grasp.reach)
 
     for _ in range(ATTEMPTS):
-        if hand.grip == 0 and hand.holds(name):
+        if hand.grip <= grasp.squeeze and hand.holds(name):
             break
-        hand.grip = opening
-        length, width, _height = hand.see(f"{name}_size")
-        symmetry = math.pi / 2 if abs(length - width) < 1e-3 else math.pi
-        facing = yaw_of(hand.see(f"{name}_quat")) + (math.pi / 2 if width > length else 0.0)
-        yaw = hand.yaw + math.remainder(facing - hand.yaw, symmetry)
+        hand.grip = grasp.opening if opening is None else opening
+        yield from point_down(hand, name)
+        yaw = _grasp_yaw(hand, name)
         x, y, z = hand.see("tool_pos")
         if z < above(clearance / 2)[2] and math.dist((x, y), above(0)[:2]) > 0.01:
             yield from lift(hand, above(clearance)[2] - z)
         yield from travel(hand, lambda: above(clearance), 0.02, yaw)
-        yield from travel(hand, lambda: above(0))
-        yield from set_gripper(hand, 0.0)
+        if hand.arm.has_suction:
+            yield from travel(hand, lambda: above(0), 0.0005, speed=0.1)
+        else:
+            if is_offset:
+                # A fixed jaw passes within millimetres of the object.
+                yield from travel(hand, lambda: above(hand.arm.reach + 0.01))
+            yield from travel(hand, lambda: above(0))
+        yield from set_gripper(hand, grasp.squeeze)
     return hand.holds(name)
+
+
+def _allowed_yaw(hand: Hand, name: str) -> float:
+    """The present yaw, or the nearest to it that the wrist allows over a thing."""
+    low, high = hand.yaw_range(hand.see(f"{name}_pos"))
+    return min(max(hand.yaw, low), high)
+
+
+def _grasp_yaw(hand: Hand, name: str) -> float:
+    """Of the yaws at which the fingers meet an object's sides, the nearest that the wrist allows."""
+    if hand.arm.has_suction:
+        return _allowed_yaw(hand, name)
+    low, high = hand.yaw_range(hand.see(f"{name}_pos"))
+    length, width, _height = hand.see(f"{name}_size")
+    symmetry = math.pi / 2 if abs(length - width) < 1e-3 else math.pi
+    facing = yaw_of(hand.see(f"{name}_quat")) + (math.pi / 2 if width > length else 0.0) + hand.arm.skew
+    nearest = hand.yaw + math.remainder(facing - hand.yaw, symmetry)
+    if low <= nearest <= high:
+        return nearest
+    options = [nearest + turns * symmetry for turns in range(-2, 3)]
+    return min(options, key=lambda yaw: (max(low - yaw, yaw - high, 0.0), abs(yaw - hand.yaw)))
 
 
 def place(
@@ -119,7 +183,8 @@ def place(
             (floor + 0.001, target, 0.001, descent),
         )
         for bottom, over, tolerance, speed in legs:
-            for step in travel(hand, lambda b=bottom, o=over: carrying_to(b, o), tolerance, speed=speed):  # type: ignore[misc]
+            yaw = _allowed_yaw(hand, target) if (bottom, over) == (cruise, target) else None
+            for step in travel(hand, partial(carrying_to, bottom, over), tolerance, yaw, speed):
                 if not hand.holds(name):
                     break
                 yield step
@@ -141,7 +206,8 @@ def push(hand: Hand, name: str, target: str) -> Skill:
         x, y, ux, uy, _ = line()
         return x - stand_off * ux, y - stand_off * uy, height
 
-    low = hand.see(f"{name}_pos")[2] - hand.height(name) + 0.008
+    yield from point_down(hand, name)
+    low = hand.see(f"{name}_pos")[2] - hand.height(name) + (0.008 if hand.arm.reach < 0.01 else hand.arm.reach + 0.002)
     for _ in range(ATTEMPTS + 1):
         yield from travel(hand, lambda: behind(hand.top(name) + 0.02), 0.008)
         yield from travel(hand, lambda: behind(low), 0.003)
