@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from embodied_evals.compare.ranking import rank as rank
     from embodied_evals.compare.reality import correlate as correlate
     from embodied_evals.compare.table import compare_table as compare_table
+    from embodied_evals.drafting.project import init as init
     from embodied_evals.errors import InputError as InputError
     from embodied_evals.fleet.importing import import_logs as import_logs
     from embodied_evals.fleet.incidents import incidents as incidents
@@ -49,7 +50,6 @@ if TYPE_CHECKING:
     from embodied_evals.rollout.regrade import grade as grade
     from embodied_evals.rollout.replay import verify as verify
     from embodied_evals.rollout.run import run as run
-    from embodied_evals.spec.project import init as init
     from embodied_evals.spec.project import list_library as list_library
     from embodied_evals.spec.project import schema as schema
     from embodied_evals.spec.task import load_task as load_task
@@ -64,6 +64,7 @@ _HOMES = {
     "compare.comparison": ("Comparison", "compare"),
     "compare.ranking": ("rank",),
     "compare.table": ("compare_table",),
+    "drafting.project": ("init",),
     "errors": ("InputError",),
     "fleet.importing": ("import_logs",),
     "fleet.incidents": ("incidents",),
@@ -88,7 +89,7 @@ _HOMES = {
     "rollout.regrade": ("grade",),
     "rollout.replay": ("verify",),
     "rollout.run": ("run",),
-    "spec.project": ("init", "list_library", "schema"),
+    "spec.project": ("list_library", "schema"),
     "stress.stress": ("stress",),
     "stress.sweep": ("sweep",),
     "spec.task": ("load_task",),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,19 +52,25 @@ def schema(kind: str) -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **SCHEMAS[kind].model_json_schema()}
 
 
-def init(folder: str | Path = ".") -> list[Path]:
-    """Write a starter project, and return its files.
-
-    A requirements.txt that is there already is kept. If any other of the files exists, nothing is written.
-    """
+def starter_files(folder: Path) -> dict[Path, bytes]:
+    """Those of a starter project. A requirements.txt that is there already is left out."""
     sources = sorted(path for path in _STARTER.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-    files = {Path(folder) / path.relative_to(_STARTER): path.read_bytes() for path in sources}
-    files |= {Path(folder, "schemas", f"{kind}.json"): json.dumps(schema(kind), indent=1).encode() for kind in SCHEMAS}
-    if not (requirements := Path(folder, "requirements.txt")).exists():
+    files = {folder / path.relative_to(_STARTER): path.read_bytes() for path in sources}
+    files |= {folder / "schemas" / f"{kind}.json": json.dumps(schema(kind), indent=1).encode() for kind in SCHEMAS}
+    if not (requirements := folder / "requirements.txt").exists():
         files[requirements] = _REQUIREMENTS.encode()
-    for path in files:
-        if path.exists():
+    return files
+
+
+def check_new(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.exists() or path.is_symlink():
             raise InputError("this already exists, and nothing is overwritten. Name a new folder.", Place(str(path)))
+
+
+def write_new(files: Mapping[Path, bytes]) -> list[Path]:
+    """Write all of some files or, if one exists, none."""
+    check_new(files)
     for path, content in files.items():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

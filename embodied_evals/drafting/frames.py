@@ -1,0 +1,101 @@
+"""Frames on a robot's links, and the one at the end of an arm that has no fingers."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from embodied_evals.drafting.limbs import Limb
+from embodied_evals.drafting.mockup import Mockup
+from embodied_evals.drafting.pages import rounded
+from embodied_evals.scene.jaws import middle
+from embodied_evals.scene.joints import HINGE
+
+_FLANGE_NAMES = ("attach", "tool0", "flange", "tcp", "tool", r"(^|[\W_])eef?($|[\W_])", "effector")
+"""What makers call the end of an arm, with the surest first."""
+_NEARLY = 0.93
+"""The cosine within which a direction is taken for one of a link's axes."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An offset from a site or link: `pos`, shape (3,), and the x, y and z axes as columns, shape (3, 3)."""
+
+    name: str
+    pos: np.ndarray
+    axes: np.ndarray
+
+    def written(self) -> dict[str, Any]:
+        """The keys `frame`, `pos` and `rpy`, without those that are zero."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Gimbal lock")
+            rpy = Rotation.from_matrix(self.axes).as_euler("xyz")
+        offsets = {"pos": rounded(self.pos, 4), "rpy": rounded(rpy, 4)}
+        return {"frame": self.name} | {key: value for key, value in offsets.items() if any(value)}
+
+
+def squared(direction: np.ndarray, nearly: float = _NEARLY) -> np.ndarray:
+    """A unit vector along `direction`, or the coordinate axis that is close to it."""
+    unit = direction / max(float(np.linalg.norm(direction)), 1e-12)
+    nearest = np.abs(unit).argmax()
+    return np.eye(3)[nearest] * np.sign(unit[nearest]) if abs(unit[nearest]) > nearly else unit
+
+
+def axes_along(z: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
+    """Axes as columns with this z, and with y as near as can be to the one given, or else to the old y."""
+    if y is None:
+        y = np.eye(3)[1 if abs(z[1]) < 0.9 else 2]
+    x = np.cross(y, z) / np.linalg.norm(np.cross(y, z))
+    return np.column_stack([x, np.cross(z, x), z])
+
+
+def find_flange(robot: Mockup, limb: Limb) -> Frame:
+    """A site or link that is named like one, or else the far face of the last link. Its z points out of the arm."""
+    piece = robot.rigid_with(limb.end)
+    if named := _named_end(robot, piece):
+        name, origin, axes = named
+        out = _outwards(robot, limb, origin)
+        return Frame(name, np.zeros(3), axes_along(squared(out @ axes)))
+    points, axes = robot.surface(robot.below(limb.end)), robot.axes(limb.end)
+    out = squared(_outwards(robot, limb, middle(points)) @ axes)
+    pivot = robot.seen_from(limb.end, robot.data.xanchor[limb.joints[-1]])
+    length = ((robot.seen_from(limb.end, points) - pivot) @ out).max()
+    return Frame(robot.link_name(limb.end), pivot + length * out, axes_along(out))
+
+
+def find_cup_face(robot: Mockup, limb: Limb, cups: list[int]) -> Frame:
+    """The middle of the face with which suction cups touch."""
+    points = robot.surface(cups)
+    axes = axes_along(squared(_outwards(robot, limb, middle(points)) @ robot.axes(cups[0])))
+    local = robot.seen_from(cups[0], points) @ axes
+    return Frame(robot.link_name(cups[0]), axes @ (*middle(local)[:2], local[:, 2].max()), axes)
+
+
+def _named_end(robot: Mockup, piece: list[int]) -> tuple[str, np.ndarray, np.ndarray] | None:
+    """Its name, origin and axes."""
+    model, data = robot.model, robot.data
+    sites = [site for site in range(model.nsite) if model.site_bodyid[site] in piece]
+    frames = [(model.site(site).name, data.site_xpos[site], data.site_xmat[site].reshape(3, 3)) for site in sites]
+    frames += [(robot.link_name(link), data.xpos[link], robot.axes(link)) for link in reversed(piece[1:])]
+    return next((each for pattern in _FLANGE_NAMES for each in frames if re.search(pattern, each[0], re.I)), None)
+
+
+def _outwards(robot: Mockup, limb: Limb, point: np.ndarray) -> np.ndarray:
+    """The direction in which a limb ends, from a point of its last piece, in the world."""
+    data, last = robot.data, limb.joints[-1]
+    axis, lever = data.xaxis[last], point - data.xanchor[last]
+    is_on_axis = np.linalg.norm(np.cross(lever, axis)) < max(0.02, 0.4 * float(np.linalg.norm(lever)))
+    if not is_on_axis:
+        return lever
+    earlier = (
+        [data.xanchor[joint] for joint in reversed(limb.joints[:-1])] if robot.model.jnt_type[last] == HINGE else []
+    )
+    for origin in earlier or [data.xanchor[last]]:
+        if abs(along := (point - origin) @ axis) > 0.005:
+            return axis * np.sign(along)
+    return -axis if axis[2] > 0 else axis.copy()

@@ -1,0 +1,125 @@
+"""What a robot is made of, told from its shape: arms, legs or wheels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from embodied_evals.drafting.mockup import Mockup
+from embodied_evals.scene.jaws import middle
+from embodied_evals.scene.joints import HINGE, ancestry, is_floating
+
+_SHORTEST_LIMB = 0.25
+"""A branch that is shorter, in metres, is a finger or a head."""
+_FOOTING = 0.03
+"""What ends within so many metres of a robot's lowest point stands on the ground."""
+_ROUND = 0.15
+"""A wheel's height and length differ by less than this share."""
+
+
+@dataclass(frozen=True)
+class Limb:
+    """A chain of joints from the base, up to where it ends or splits into fingers."""
+
+    joints: list[int]
+    """Those that are driven, from the base outwards."""
+    end: int
+    """The last link that has a joint, or the base."""
+    branches: list[int]
+    """The first link of each finger."""
+
+
+@dataclass(frozen=True)
+class WheelPair:
+    radius: float
+    track: float
+
+
+def find_limbs(robot: Mockup) -> list[Limb]:
+    return [limb for root in robot.roots for limb in _limbs_from(robot, root)]
+
+
+def has_free_base(robot: Mockup) -> bool:
+    return any(is_floating(robot.model, root) for root in robot.roots)
+
+
+def stands(robot: Mockup, limbs: list[Limb]) -> bool:
+    """Whether it is built to stand on wheels or legs, though its file may hold it fixed."""
+    wheels = [joint for joint in robot.driven if _is_wheel(robot, joint)]
+    return len(robot.roots) == 1 and (len(find_legs(robot, limbs)) >= 2 or len(wheels) >= 2)
+
+
+def find_legs(robot: Mockup, limbs: list[Limb]) -> list[Limb]:
+    """The limbs that end lowest, well below the base."""
+    robot.pose(robot.start)
+    lowest = robot.surface(robot.links)[:, 2].min()
+    base = robot.surface(robot.rigid_with(robot.roots[0]))[:, 2].min()
+    level = min(lowest + _FOOTING, base - 0.1)
+    return [
+        limb for limb in limbs if len(limb.joints) >= 2 and robot.surface(robot.below(limb.end))[:, 2].min() < level
+    ]
+
+
+def find_wheels(robot: Mockup) -> WheelPair | None:
+    """A differential drive: all that is driven is two like wheels, side by side along the base's y axis."""
+    if len(robot.driven) != 2 or not all(_is_wheel(robot, joint) for joint in robot.driven):
+        return None
+    base, bodies = robot.roots[0], robot.model.jnt_bodyid[robot.driven]
+    if (np.abs(robot.data.xaxis[robot.driven] @ robot.axes(base)[:, 1]) < 0.99).any():
+        return None
+    centres = [middle(robot.seen_from(base, robot.surface(robot.rigid_with(body)))) for body in bodies]
+    radii = [_from_axle(robot, joint).max() for joint in robot.driven]
+    ahead, track, _ = np.abs(centres[0] - centres[1])
+    if ahead > _ROUND * track or abs(radii[0] - radii[1]) > _ROUND * radii[0]:
+        return None
+    return WheelPair(float(np.mean(radii)), float(track))
+
+
+def _from_axle(robot: Mockup, joint: int) -> np.ndarray:
+    points = robot.surface(robot.below(robot.model.jnt_bodyid[joint])) - robot.data.xanchor[joint]
+    return np.linalg.norm(np.cross(points, robot.data.xaxis[joint]), axis=1)
+
+
+def _is_wheel(robot: Mockup, joint: int) -> bool:
+    """It turns without end about a level axle, is round about it, and reaches the ground."""
+    model, axle = robot.model, robot.data.xaxis[joint]
+    is_endless = not model.jnt_limited[joint] or np.ptp(model.jnt_range[joint]) > 100
+    if model.jnt_type[joint] != HINGE or not is_endless or abs(axle[2]) > 0.2:
+        return False
+    points = robot.surface(robot.below(model.jnt_bodyid[joint]))
+    rim = (points - robot.data.xanchor[joint]) @ np.array([np.cross(axle, (0, 0, 1)), (0, 0, 1)]).T
+    radii = np.concatenate([rim.max(0), -rim.min(0)])
+    is_round = radii.min() > (1 - _ROUND) * radii.max() > 0
+    return bool(is_round and points[:, 2].min() < robot.surface(robot.links)[:, 2].min() + _FOOTING)
+
+
+def _limbs_from(robot: Mockup, body: int) -> Iterator[Limb]:
+    branches = _branches(robot, body)
+    onwards = branches if len(branches) == 1 else [branch for branch in branches if _is_limb(robot, branch)]
+    for branch in onwards:
+        yield from _limbs_from(robot, branch)
+    if not onwards:
+        yield Limb(robot.driven_in(ancestry(robot.model, body)), body, branches)
+
+
+def _branches(robot: Mockup, body: int) -> list[int]:
+    """The links that are jointed to a piece. Where none leads to a motor or a coupling, they only dangle."""
+    model, piece = robot.model, robot.rigid_with(body)
+    jointed = [link for link in robot.links if model.body_parentid[link] in piece and link not in piece]
+    powered = [link for link in jointed if robot.driven_in(robot.below(link))]
+    is_a_limb_among_them = any(_is_limb(robot, link) for link in powered)
+    return powered if is_a_limb_among_them or not powered else jointed
+
+
+def _is_limb(robot: Mockup, first: int) -> bool:
+    """Long, with at least two driven joints in a row."""
+    model, links = robot.model, robot.below(first)
+    for link in links:
+        chain = [body for body in ancestry(model, link) if body in links]
+        length = np.linalg.norm(model.body_pos[chain[:-1]], axis=1).sum()
+        length += np.linalg.norm(robot.surface([link]) - robot.data.xpos[link], axis=1).max()
+        if length > _SHORTEST_LIMB and len(robot.driven_in(chain)) >= 2:
+            return True
+    return False

@@ -1,0 +1,87 @@
+"""A robot compiled alone, to be posed and measured."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import mujoco
+import numpy as np
+
+from embodied_evals.scene.jaws import surface
+from embodied_evals.scene.joints import ancestry
+from embodied_evals.scene.world import Stage
+from embodied_evals.spec.documents import Document
+from embodied_evals.spec.task import read_task
+
+
+class Mockup:
+    """Bodies and joints are given by their ids. Positions are in the world, at the latest `pose`."""
+
+    def __init__(self, settings: Mapping[str, Any], file: Path) -> None:
+        """`settings` are the keys of a robot, with absolute paths. Errors name `file`."""
+        task = {"name": "draft", "scene": {"robot": dict(settings)}, "goal": "at_rest(robot)"}
+        self.stage = stage = Stage(read_task(Document(file, task | {"control": {"action": "joint_position"}})))
+        self.model, self.data = stage.model, mujoco.MjData(stage.model)
+        self.start: np.ndarray = stage.start[0]
+        self.links = sorted(self.model.body(link).id for link in stage.layout.links)
+        self.roots = [link for link in self.links if not self.model.body_parentid[link]]
+        self.driven: list[int] = sorted(stage.layout.joints.ids.tolist())
+        self.pose(self.start)
+
+    @property
+    def keyframes(self) -> list[str]:
+        """The names of those in the robot's own file."""
+        task = self.stage.task
+        assert task.scene.robot
+        file = ElementTree.fromstring(task.assets[task.scene.robot.model])
+        return [name for key in file.findall("keyframe/key") if (name := key.get("name"))]
+
+    def pose(self, qpos: np.ndarray) -> None:
+        self.data.qpos = qpos
+        mujoco.mj_kinematics(self.model, self.data)
+
+    def moved(self, positions: Mapping[int, float]) -> np.ndarray:
+        """The start's coordinates with some joints set, and with whatever is coupled to them."""
+        qpos, columns = self.start.copy(), self.model.jnt_qposadr[list(positions)]
+        qpos[columns] = list(positions.values())
+        return self.stage.couplings.follow(self.start, qpos, columns.tolist()) if self.model.neq else qpos
+
+    def range_of(self, joint: int) -> tuple[float, float]:
+        """What both the joint and its servo allow."""
+        joints = self.stage.layout.joints
+        index = joints.ids.tolist().index(joint)
+        low, high = np.clip([joints.low[index], joints.high[index]], *self.stage.drive.position_range[:, index])
+        return float(low), float(high)
+
+    def below(self, body: int) -> list[int]:
+        """A link and all that it carries."""
+        return [link for link in self.links if body in ancestry(self.model, link)]
+
+    def rigid_with(self, body: int) -> list[int]:
+        """The links that are one piece with a link."""
+        weld, root = self.model.body_weldid, self.model.body_rootid
+        return [link for link in self.links if weld[link] == weld[body] and root[link] == root[body]]
+
+    def driven_in(self, bodies: Iterable[int]) -> list[int]:
+        bodies = set(bodies)
+        return [joint for joint in self.driven if self.model.jnt_bodyid[joint] in bodies]
+
+    def surface(self, bodies: Iterable[int]) -> np.ndarray:
+        """Points on some links, shape (n, 3)."""
+        return surface(self.model, self.data, bodies)
+
+    def axes(self, body: int) -> np.ndarray:
+        """A link's x, y and z as columns, shape (3, 3)."""
+        return self.data.xmat[body].reshape(3, 3).copy()
+
+    def seen_from(self, body: int, points: np.ndarray) -> np.ndarray:
+        return (points - self.data.xpos[body]) @ self.axes(body)
+
+    def link_name(self, body: int) -> str:
+        return self.model.body(body).name
+
+    def joint_name(self, joint: int) -> str:
+        return self.model.joint(joint).name

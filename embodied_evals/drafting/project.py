@@ -1,0 +1,91 @@
+"""`init`: a starter project, or a draft for the user's own robot."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from embodied_evals.errors import InputError
+from embodied_evals.spec.library import BUILT_IN, FOLDERS
+from embodied_evals.spec.project import check_new, starter_files, write_new
+
+if TYPE_CHECKING:
+    from embodied_evals.recording.experiment import Experiment
+
+_CASES = 5
+
+
+class Project(list[Path]):
+    """The files that were written. For a robot, also its task and a first run of that."""
+
+    def __init__(self, files: Iterable[Path], notes: Iterable[str] = ()) -> None:
+        super().__init__(files)
+        self.notes = list(notes)
+        """What could not be drafted, and why."""
+        self.task: Path | None = None
+        self.policy: str | None = None
+        """That is meant to pass the task, as `run` takes it."""
+        self.experiment: Experiment | None = None
+
+
+def init(
+    folder: str | Path = ".",
+    *,
+    robot: str | Path | None = None,
+    gripper: str | Path | None = None,
+    arguments: Mapping[str, Any] | None = None,
+) -> Project:
+    """Write a starter project or, with `robot`, a draft for that robot. If any of the files exists, none is written.
+
+    `robot` and `gripper` are MJCF, URDF or xacro files, or `menagerie:NAME`. `arguments` are the robot's, for xacro;
+    one whose name starts with `hand.` is the gripper's. A draft is the robot's YAML file, a picture, a scene and a
+    task, which is then run on a few cases.
+    """
+    if robot is not None:
+        return _draft(Path(folder), robot, gripper, arguments or {})
+    if gripper is not None or arguments:
+        raise InputError("--gripper and --argument go with --robot. Name the arm's file too.")
+    return Project(write_new(starter_files(Path(folder))))
+
+
+def _draft(folder: Path, robot: str | Path, gripper: str | Path | None, arguments: Mapping[str, Any]) -> Project:
+    from embodied_evals.drafting.picture import draw_start
+    from embodied_evals.drafting.rehearsal import rehearse, robot_path
+    from embodied_evals.drafting.robots import ModelFile, RobotDraft
+    from embodied_evals.rollout.run import run
+    from embodied_evals.scene.world import Stage
+    from embodied_evals.spec.task import load_task
+
+    of_hand = {key.removeprefix("hand."): value for key, value in arguments.items() if key.startswith("hand.")}
+    model = ModelFile.named(robot, {key: value for key, value in arguments.items() if not key.startswith("hand.")})
+    hand = None if gripper is None else ModelFile.named(gripper, of_hand)
+    if of_hand and not hand:
+        raise InputError("an argument that starts with `hand.` is the gripper's. Name its file with --gripper.")
+    name = _free_name("-".join(file.stem for file in (model, hand) if file))
+    description = robot_path(folder, name)
+    picture = description.with_suffix(".png")
+    check_new([description, picture, folder / FOLDERS["scene"] / description.name])
+
+    draft = RobotDraft(model, hand)
+    chosen, notes = rehearse(draft, name)
+    files = chosen.files(folder) if chosen else {description: draft.page(description.parent).text().encode()}
+    project = Project(write_new(files), notes)
+    try:
+        content = draw_start(Stage(load_task(chosen.task_path(folder))) if chosen else draft.mockup.stage)
+    except InputError as error:
+        project.notes.append(f"There is no picture: {error.cause}")
+    else:
+        project[1:1] = write_new({picture: content})
+    if chosen:
+        project.task, project.policy = chosen.task_path(folder), chosen.policy(folder)
+        project.experiment = run(project.task, project.policy, cases=_CASES, workers=1)
+    return project
+
+
+def _free_name(stem: str) -> str:
+    """A project's file would stand in for a built-in one of its name, even in the library's tasks."""
+    name = re.sub(r"[^\w-]+", "-", stem, flags=re.ASCII).strip("-_") or "robot"
+    is_taken = any((BUILT_IN / FOLDERS[kind] / f"{name}.yaml").exists() for kind in ("robot", "scene"))
+    return f"my-{name}" if is_taken or not name[0].isalpha() else name

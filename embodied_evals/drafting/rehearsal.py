@@ -1,0 +1,141 @@
+"""Drafts tried out in a scratch folder, until one passes with as few changes to the robot as can be."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from embodied_evals.drafting.pages import Page, rounded
+from embodied_evals.drafting.robots import RobotDraft
+from embodied_evals.drafting.tasks import TaskDraft, draft_tasks
+from embodied_evals.errors import InputError
+from embodied_evals.rollout.run import run
+from embodied_evals.scene.actuators import Kind
+from embodied_evals.scene.servos import FULL_ERROR
+from embodied_evals.spec.library import FOLDERS
+
+_CASES, _SEED = 8, 1
+"""The seed is not that of the first run, which so shows cases that the draft was not chosen on."""
+_SLOW = 0.12
+"""In m/s."""
+_DAMPING_TIME = 0.04
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A robot and a task, with any remedies."""
+
+    name: str
+    robot: RobotDraft
+    task: TaskDraft
+    gains: Page | None = None
+    is_slow: bool = False
+
+    def task_path(self, folder: Path) -> Path:
+        return folder / FOLDERS["task"] / f"{self.name}-{self.task.kind}.yaml"
+
+    def policy(self, folder: Path) -> str:
+        """That passes the task."""
+        return f"{self._policy_path(folder)}:Reference" if self.task.policy else "expert"
+
+    def files(self, folder: Path) -> dict[Path, bytes]:
+        """For a project in `folder`."""
+        robot, task = self.robot.page(folder / FOLDERS["robot"]), self.task.task.copy()
+        robot.update(self.gains or Page())
+        task.set("scene", self.name)
+        if self.is_slow:
+            task.set("time_limit", 2 * task.data["time_limit"])
+            comment = "At its usual speed the expert is too fast for this robot."
+            task.set("expert", [f"slow({_SLOW})", *self.task.skills], comment)
+        texts = {
+            robot_path(folder, self.name): robot.text(),
+            folder / FOLDERS["scene"] / f"{self.name}.yaml": self.task.scene.text(),
+        }
+        if self.task.policy:
+            task.set("reference", self.policy(Path("..")), "What `check` expects to pass.")
+            texts[self._policy_path(folder)] = self.task.policy
+        texts[self.task_path(folder)] = task.text()
+        return {path: text.encode() for path, text in texts.items()}
+
+    def _policy_path(self, folder: Path) -> Path:
+        return folder / f"{self.name.replace('-', '_')}_reference.py"
+
+
+def robot_path(folder: Path, name: str) -> Path:
+    return folder / FOLDERS["robot"] / f"{name}.yaml"
+
+
+def rehearse(robot: RobotDraft, name: str) -> tuple[Candidate | None, list[str]]:
+    """The first candidate that passes, or else the best that runs; and why each task before it was given up."""
+    best, most, notes = None, -1, list[str]()
+    for task in draft_tasks(robot, name):
+        failures = []
+        for candidate in _with_remedies(Candidate(name, robot, task)):
+            passed, why = _try(candidate)
+            if passed == _CASES:
+                return candidate, notes
+            if passed > most:
+                best, most = candidate, passed
+            failures.append(why)
+        if most >= _CASES - 1:
+            break
+        notes.append(f"The robot did not pass a draft of {task.kind}: {failures[0]}")
+    return best, notes
+
+
+def _with_remedies(plain: Candidate) -> Iterator[Candidate]:
+    name, robot, task = plain.name, plain.robot, plain.task
+    for gains in dict.fromkeys([None, _stiffer_servos(robot)]):
+        yield Candidate(name, robot, task, gains)
+        if task.skills:
+            yield Candidate(name, robot, task, gains, is_slow=True)
+
+
+def _stiffer_servos(robot: RobotDraft) -> Page | None:
+    """Gains that give each joint's full torque at a small error, where the file's own servos are softer."""
+    stage, model = robot.mockup.stage, robot.mockup.model
+    arms = [each.arm for each in stage.layout.robots]
+    limits = {joint: limit for arm in arms for joint, limit in zip(arm.ids.tolist(), arm.max_torque, strict=True)}
+    servos = [each for each in stage.drive.servos if each.kind is Kind.POSITION]
+    own = {joint: each.kp * each.gear**2 for each in servos for joint in each.coefficients}
+    before = np.array([own.get(joint, 0.0) for joint in sorted(limits)])
+    full = np.array([limits[joint] / FULL_ERROR[model.jnt_type[joint]] for joint in sorted(limits)])
+    kp = np.maximum(before, np.minimum(full, 10 * before))
+    if not before.all() or (kp < 1.5 * before).all():
+        return None
+    comment = (
+        "With the servos that the file gives, the robot did not pass the drafted task, so these replace them. "
+        "Take this out for a policy that was trained with the file's."
+    )
+    page = Page()
+    page.set("gains", {"kp": rounded(kp, 2), "kv": rounded(kp * _DAMPING_TIME)}, comment)
+    return page
+
+
+def _try(candidate: Candidate) -> tuple[int, str]:
+    """In how many cases it passes, and why not in all. The count is -1 for a task that is of no use."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for path, content in candidate.files(folder).items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        run_task = partial(run, candidate.task_path(folder), seed=_SEED, workers=1)
+        try:
+            verdicts = run_task(candidate.policy(folder), cases=_CASES, out=folder / "reference").verdicts
+            failed = [each for each in verdicts if not each.passed]
+            if len(failed) < len(verdicts):
+                idle = run_task("idle", cases=2, out=folder / "idle").verdicts
+                if any(each.success for each in idle):
+                    return -1, "doing nothing meets its goal."
+        except InputError as error:
+            return -1, error.cause
+    if not failed:
+        return _CASES, ""
+    outcomes = [each for each in (*failed[0].rules.values(), failed[0].goal) if not each.passed]
+    why = failed[0].invalid or failed[0].detail or (str(outcomes[0]) if outcomes else "unknown")
+    return _CASES * (len(verdicts) - len(failed)) // len(verdicts), f"{why}."
