@@ -16,7 +16,7 @@ from embodied_evals.drafting.tasks import TaskDraft, draft_tasks
 from embodied_evals.errors import InputError
 from embodied_evals.rollout.run import run
 from embodied_evals.scene.actuators import Kind
-from embodied_evals.scene.servos import FULL_ERROR
+from embodied_evals.scene.gains import FULL_ERROR
 from embodied_evals.spec.library import FOLDERS
 
 _CASES, _SEED = 8, 1
