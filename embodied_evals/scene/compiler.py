@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import mujoco
@@ -57,7 +58,7 @@ def assemble(task: Task, with_looks: bool = False) -> Assembly:
         if scene.robots and robot.is_whole_scene:
             raise InputError("with several robots, each model holds its robot alone.", source.place("robots", name))
     spec = robots["robot"].spec if scene.robot else mujoco.MjSpec()
-    refusals = _settle_options(task, spec.option, robots)
+    refusals = _settle_options(task, spec.option, robots.values())
     refusals += [refusal for robot in robots.values() for refusal in robot.refusals()]
     found = WholeScene({}, [])
     if scene.robot and robots["robot"].is_whole_scene:
@@ -83,38 +84,48 @@ def assemble(task: Task, with_looks: bool = False) -> Assembly:
     )
 
 
-def _settle_options(task: Task, option: mujoco.MjOption, robots: dict[str, RobotBuilder]) -> list[InputError]:
+def _settle_options(task: Task, option: mujoco.MjOption, robots: Collection[RobotBuilder]) -> list[InputError]:
     """Set the scene's options, and finish each robot for them. Returns the refusals of those that would leak."""
-    scene, stated, refusals = task.scene, options.Options(), []
-    is_whole_scene = any(robot.is_whole_scene for robot in robots.values())
-    has_others = bool(scene.objects or scene.robots) or scene.floor is not None
-    has_loose = bool(scene.robots) or any(not thing.fixed for thing in scene.objects.values())
-    has_joints = bool(scene.robots) or any(thing.model or thing.person for thing in scene.objects.values())
-    weightless = set()
-    for name, robot in robots.items():
-        if has_others:
-            options.confine_contact_flag(robot.spec, robot.options)
-        leaking = list(options.for_all_joints(robot.options)) if has_joints else []
-        if (has_loose or has_joints) and not is_whole_scene:
-            if options.confine_weightlessness(robot.spec, robot.options):
-                weightless.add(name)
-            leaking += options.for_all_bodies(robot.options)
-        if leaking:
-            cause = f"the robot's file sets {words.listed(leaking)} in its <option>, for all that the task adds too."
-            advice = "Take that out of the file, or write the objects into it."
-            refusals.append(InputError(f"{cause} {advice}", robot.source.place("model")))
+    refusals = [refusal for robot in robots for refusal in _confine_options(task.scene, robot)]
+    stated = options.Options()
+    for robot in robots:
         stated = robot.options | stated
-    if len({robot.options.get("integrator") for robot in robots.values()}) > 1:
+    if len({robot.options.get("integrator") for robot in robots}) > 1:
         # One robot's servos may be stable only under an implicit integrator, and another's suffer nothing from it.
         stated["integrator"] = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-    for_our_things = has_others and not is_whole_scene
-    for_our_servos = not is_whole_scene and any(robot.needs_implicit_damping for robot in robots.values())
-    for_our_servos |= for_our_things and task.settings.control.action != "actuator"
-    options.set_options(option, stated, for_our_things, for_our_servos)
+    if any(robot.is_whole_scene for robot in robots):
+        options.set_options(option, stated, for_our_things=False, for_our_servos=False)
+    else:
+        has_things = _has_others(task.scene)
+        has_servos = any(robot.needs_implicit_damping for robot in robots)
+        is_direct = task.settings.control.action == "actuator"
+        options.set_options(option, stated, has_things, has_servos or (has_things and not is_direct))
     option.timestep = task.timestep
-    for name, robot in robots.items():
-        robot.finish(option, name in weightless)
+    for robot in robots:
+        robot.finish(option)
     return refusals
+
+
+def _has_others(scene: Scene) -> bool:
+    """Whether it holds anything solid beside one robot's model."""
+    return bool(scene.objects or scene.robots) or scene.floor is not None
+
+
+def _confine_options(scene: Scene, robot: RobotBuilder) -> Iterator[InputError]:
+    """Keep a robot's options to its own bodies. Yields a refusal of those that cannot be."""
+    things = scene.objects.values()
+    has_joints = bool(scene.robots) or any(thing.model or thing.person for thing in things)
+    has_motion = has_joints or not all(thing.fixed for thing in things)
+    if _has_others(scene):
+        options.confine_contact_flag(robot.spec, robot.options)
+    leaking = list(options.for_all_joints(robot.options)) if has_joints else []
+    if has_motion and not robot.is_whole_scene:
+        robot.is_weightless = options.confine_weightlessness(robot.spec, robot.options)
+        leaking += options.for_all_bodies(robot.options)
+    if leaking:
+        cause = f"the robot's file sets {words.listed(leaking)} in its <option>, for all that the task adds too."
+        advice = "Take that out of the file, or write the objects into it."
+        yield InputError(f"{cause} {advice}", robot.source.place("model"))
 
 
 def _add_things(task: Task, spec: mujoco.MjSpec, things: ThingBuilder) -> None:

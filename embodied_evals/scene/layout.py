@@ -9,7 +9,7 @@ from typing import Literal
 import mujoco
 import numpy as np
 
-from embodied_evals.scene.actuators import UNLIMITED, Actuator, Range, read_actuators
+from embodied_evals.scene.actuators import UNLIMITED, Range, read_actuators
 from embodied_evals.scene.actuators import Kind as ActuatorKind
 from embodied_evals.scene.arms import TOOL, BuiltArm
 from embodied_evals.scene.compiler import Assembly, prefix
@@ -198,7 +198,6 @@ class Layout:
         """`start` is the prefix that the robot's names were given."""
         model, settings, label = self._model, built.settings, start + built.prefix
         links = [start + link for link in built.links]
-        cups = [start + link for link in built.cups]
         holding = [built.cups] if built.cups else built.fingers
         fingers = tuple(frozenset(start + link for link in finger) for finger in holding)
         parts = [self._link(link, fingers) for link in links]
@@ -211,12 +210,7 @@ class Layout:
         grip = _joints(model, [start + joint for joint in built.gripper], self._torque_limits)
         followers = _joints(model, _coupled(model, arm, grip), {})
         has_no_torque = [] if settings.max_torque else np.array(built.joints)[np.isinf(arm.max_torque)].tolist()
-        # What acts on nothing that moves, such as a vacuum table, is the first robot's.
-        reached = {*map(self.body_names.index, links), *np.flatnonzero(model.body_weldid == 0).tolist()}
-        own = [each for each in read_actuators(model) if reached.issuperset(each.bodies) or self._acts_on(each, links)]
-        taken = {control for robot in self.robots for control in robot.controls.tolist()}
-        controls = [each.control + index for each in own for index in range(model.actuator_ctrlnum[each.index])]
-        suction = [each.control for each in own if each.kind is ActuatorKind.SUCTION and self._acts_on(each, cups)]
+        controls, suction = self._controls(links, [start + link for link in built.cups])
         robot = RobotLayout(
             settings=settings,
             prefix=label,
@@ -231,8 +225,8 @@ class Layout:
             first=self.robots[-1].span.stop if self.robots else 0,
             max_speed=np.array([max_speed.get(joint, np.inf) for joint in built.joints]),
             fingers=fingers,
-            controls=np.array([each for each in controls if each not in taken], dtype=int),
-            suction=np.array(suction, dtype=int),
+            controls=controls,
+            suction=suction,
             mimics=followers,
             mimic_max_speed=np.array([max_speed.get(each.removeprefix(start), np.inf) for each in followers.names]),
             unstated_limits={
@@ -242,8 +236,19 @@ class Layout:
         )
         self.robots.append(robot)
 
-    def _acts_on(self, actuator: Actuator, links: Sequence[str]) -> bool:
-        return any(self.body_names[body] in links for body in actuator.bodies)
+    def _controls(self, links: Sequence[str], cups: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The indices in ctrl of an arm's actuators, and of those on its suction cups."""
+        model, controls, suction = self._model, list[int](), list[int]()
+        taken = {control for robot in self.robots for control in robot.controls.tolist()}
+        for actuator in read_actuators(model):
+            bodies = {self.body_names[body] for body in actuator.bodies}
+            # What acts on nothing that moves, such as a vacuum table, is the first arm's.
+            is_fixed = not model.body_weldid[list(actuator.bodies)].any()
+            if actuator.control not in taken and (is_fixed or not bodies.isdisjoint(links)):
+                controls += range(actuator.control, actuator.control + model.actuator_ctrlnum[actuator.index])
+            if actuator.kind is ActuatorKind.SUCTION and bodies.issubset(cups):
+                suction.append(actuator.control)
+        return np.array(controls, dtype=int), np.array(suction, dtype=int)
 
     def _link(self, name: str, fingers: Sequence[frozenset[str]]) -> Thing:
         is_finger = any(name in finger for finger in fingers)

@@ -8,11 +8,10 @@ from dataclasses import replace
 import mujoco
 import numpy as np
 
-from embodied_evals import words
 from embodied_evals.errors import InputError
 from embodied_evals.scene import overlaps, starts
-from embodied_evals.scene.actuators import Actuator, Kind, Range, read_actuators
-from embodied_evals.scene.arms import BuiltArm, add_scanners, add_suction, add_tool, arm_settings, divide
+from embodied_evals.scene.actuators import Range, read_actuators
+from embodied_evals.scene.arms import add_scanners, add_suction, add_tool, arm_settings, divide
 from embodied_evals.scene.flexes import is_in_the_world
 from embodied_evals.scene.grip_force import ease_friction, limit_grip
 from embodied_evals.scene.joints import (
@@ -23,13 +22,13 @@ from embodied_evals.scene.joints import (
     joints_of,
     mimics,
 )
+from embodied_evals.scene.mode_refusals import actuator_mode_refusals, joint_mode_refusals
 from embodied_evals.scene.model_files import compiled
 from embodied_evals.scene.options import is_explicit
 from embodied_evals.scene.robot_files import known, read_robot
 from embodied_evals.scene.rotations import axes, orientation
 from embodied_evals.scene.servos import Servos, ServoSettings
 from embodied_evals.scene.strength import within_strength
-from embodied_evals.scene.ties import reached_from
 from embodied_evals.spec.robot import NO_LIMIT
 from embodied_evals.spec.task import Task
 
@@ -75,6 +74,8 @@ class RobotBuilder:
         """Of each joint for which one is stated. It is infinite where the user says that there is none."""
         self._servos = Servos(self.spec, model, self._servo_settings())
         self.torque_limits: dict[str, Range] = self._by_name(self._servos.torque_limits)
+        self.is_weightless = False
+        """Whether its file turns gravity off, in a scene that has gravity."""
         self._unmet = files.refusals
         self._keep_links_apart(*self._set_start())
         self._place()
@@ -90,10 +91,10 @@ class RobotBuilder:
         is_direct = self._mode in ("actuator", "joint_torque")
         return not is_direct and (bool(self._servos.ours or self.settings.gains) or not self._mode.startswith("joint"))
 
-    def finish(self, option: mujoco.MjOption, is_weightless: bool) -> None:
-        compensates = not is_weightless and self._compensates_gravity()
+    def finish(self, option: mujoco.MjOption) -> None:
+        compensates = not self.is_weightless and self._compensates_gravity()
         self.repairs += self._servos.install(compensates, is_explicit(option))
-        if not is_weightless and (compensates or self.settings.gravity_compensation is False):
+        if not self.is_weightless and (compensates or self.settings.gravity_compensation is False):
             self._compensate_gravity(compensates)
         for arm in self.arms:
             add_tool(self.spec, self._model, arm)
@@ -103,40 +104,11 @@ class RobotBuilder:
 
     def refusals(self) -> Iterator[InputError]:
         """Why trials cannot run in the task's action mode. Recordings and logs can be graded all the same."""
-        yield from self._mode_refusals()
-        yield from self._unmet
-
-    def _mode_refusals(self) -> Iterator[InputError]:
-        model, actuators = self._model, read_actuators(self._model)
-        place = self._task.source.place("control", "action")
         if self._mode == "actuator":
-            moved = reached_from((joint for each in actuators for joint in each.coefficients), self._couplings())
-            idle = [name for name in self._files.driven if model.joint(name).id not in moved]
-            if idle and not any(each.kind is Kind.OTHER for each in actuators):
-                yield InputError(f"the model has no actuator for {words.listed(idle)}. Use a joint action mode.", place)
-            owners = [index for each in actuators for index, arm in enumerate(self.arms) if self._acts_on(each, arm)]
-            if owners != sorted(owners):
-                cause = "an action would not be in the order of the model's controls. Reorder `arms`, or remove it."
-                yield InputError(cause, self.source.place("arms"))
-            if self.settings.gains and any(each.kind is not Kind.POSITION for each in actuators if each.coefficients):
-                yield InputError("`gains` are for position servos, and the model has other actuators.", place)
-            return
-        cups = {link for arm in self.arms for link in arm.cups}
-        for each in actuators:
-            if each.kind in (Kind.OTHER, Kind.PID) or (
-                each.kind is Kind.SUCTION and model.body(each.bodies[0]).name not in cups
-            ):
-                cause = f"{self._mode} cannot say what to give the actuator {each.name!r}."
-                yield InputError(f"{cause} Set `control: {{action: actuator}}`, to give each its own control.", place)
-        ties = self._couplings() + [set(each.coefficients) for each in actuators]
-        for arm in self.arms:
-            tied = reached_from(self._ids(arm.gripper), ties)
-            if left_out := [joint for joint in self._joints if model.joint(joint).id in tied]:
-                cause = f"{words.listed(left_out)} moves with the gripper. List it among the gripper's joints."
-                yield InputError(cause, arm.source.place("gripper", "joints"))
-
-    def _acts_on(self, actuator: Actuator, arm: BuiltArm) -> bool:
-        return self._model.body(actuator.bodies[0]).name in arm.links
+            yield from actuator_mode_refusals(self._task, self._model, self.arms, self._files.driven, self.source)
+        else:
+            yield from joint_mode_refusals(self._task, self._model, self.arms)
+        yield from self._unmet
 
     def _roots(self) -> list[str]:
         model = self._model
@@ -157,9 +129,6 @@ class RobotBuilder:
         """In the model's order."""
         driven = {*self._files.driven, *self._named_gripper_joints()}
         return [name for joint in hinges_and_slides(self._model) if (name := self._model.joint(joint).name) in driven]
-
-    def _couplings(self) -> list[set[int]]:
-        return [set(pair) for pair in mimics(self._model)]
 
     def _ids(self, joints: Sequence[str]) -> list[int]:
         return [self._model.joint(name).id for name in joints]
