@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import mujoco
+import numpy as np
 
 from embodied_evals import words
 from embodied_evals.scene.repairs import Repair
@@ -69,3 +70,9 @@ def make_collide(files: Sequence[Solids], ours: Sequence[mujoco.MjsGeom]) -> Non
     for shape in ours:
         if shape.contype or shape.conaffinity:
             shape.conaffinity |= _OURS
+
+
+def has_only_our_masks(model: mujoco.MjModel) -> np.ndarray:
+    """For each geom, whether it collides only because `make_collide` said so. Shape (geoms,)."""
+    masks = model.geom_contype | model.geom_conaffinity
+    return (masks != 0) & (masks & ~_OURS == 0)
