@@ -3,6 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class WrittenRange(NamedTuple):
+    """The limits that a file gives a joint, in radians or metres."""
+
+    joint: str
+    lower: float
+    upper: float
 
 
 @dataclass(frozen=True)
@@ -15,10 +24,18 @@ class Repair:
     """The pairs of links that no longer collide."""
     shapeless: tuple[str, ...] = ()
     """The links whose only shapes could not be read."""
+    widened: tuple[WrittenRange, ...] = ()
+    """The joints that may now go further than their file says."""
+
+    @property
+    def bears_on_logs(self) -> bool:
+        """Whether it can leave a rule unknown where nothing is simulated."""
+        return bool(self.kept_apart or self.shapeless or self.widened)
 
     def prefixed(self, prefix: str, owner: str = "") -> Repair:
         """For a model whose names were given a prefix. The text then starts with its `owner`, if there is one."""
         text = f"{owner}: {self.text}" if owner else self.text
         pairs = tuple((prefix + a, prefix + b) for a, b in self.kept_apart)
         guessed, shapeless = (tuple(prefix + link for link in own) for own in (self.invented_masses, self.shapeless))
-        return Repair(text, guessed, pairs, shapeless)
+        widened = tuple(each._replace(joint=prefix + each.joint) for each in self.widened)
+        return Repair(text, guessed, pairs, shapeless, widened)
