@@ -194,7 +194,11 @@ def test_no_mass_is_made_up_for_a_link_that_moves_with_another():
 
 def test_the_frame_of_a_gimbal_is_no_guess_but_a_bare_link_is():
     names = ("hand", "one", "two")
-    joints = joint("tilt", "boom", "hand", '<axis xyz="0 1 0"/>'), joint("a", "hand", "one"), joint("b", "hand", "two")
+    joints = (
+        joint("tilt", "boom", "hand", LIMIT + '<axis xyz="0 1 0"/>'),
+        joint("a", "hand", "one"),
+        joint("b", "hand", "two"),
+    )
     file = read(arm(*map(link, names, (None, "", "")), *joints, boom=""))
     (repair,) = file.repairs
     assert "boom, one and two" in repair.text and repair.invented_masses == ("one", "two")
@@ -228,7 +232,16 @@ def test_a_root_without_mass_can_be_set_free(root):
         (arm(joint("again", "base", "boom")), r":5: the link 'boom' is the child of two"),
         (arm(joint("next", "boom", "bom")), r":5: unknown link 'bom'"),
         (arm(boom=inertial() + "\n" + shape('<sphere radius="-1"/>')), r":4: .*size 0 must be positive"),
-        (arm(boom=inertial() + "\n" + shape("<cone/>")), r":4: the model cannot be read"),
+        (arm(boom=inertial() + "\n" + shape("<cone/>")), r":4: unknown shape 'cone'"),
+        (arm(boom=shape('<Box size="1 1 1"/>')), r":3: unknown shape 'Box'. Did you mean 'box'"),
+        (arm(boom='<collision><box size="1 1 1"/></collision>'), r":3: this <collision> has no shape in a <geometry>"),
+        (arm(boom='<visual><box size="1 1 1"/></visual>'), r":3: this <visual> has no shape in a <geometry>"),
+        (arm(boom=shape('<sphere size="1"/>')), r":3: this <sphere> has no `radius`"),
+        (arm(boom=shape('<cylinder radius="1"/>', "visual")), r":3: this <cylinder> has no `length`"),
+        (arm(boom=shape(tag="colision")), r":3: a <link> has no <colision>.* Did you mean <collision>"),
+        (arm(boom="<collision><orign/></collision>"), r":3: a <collision> has no <orign>"),
+        (arm(swing='<limits upper="1"/>'), r":4: a <joint> has no <limits>.* Did you mean <limit>"),
+        (urdf(link("cam"), link("a", ""), link("b"), joint("j", "a", "b")), r":2: no joint joins the link 'cam'"),
     ],
     ids=lambda value: value[4:30] if value.startswith(":") else "",
 )

@@ -11,10 +11,10 @@ import numpy as np
 from embodied_evals.scene.lightening import lighten
 from embodied_evals.scene.repairs import Repair
 from embodied_evals.scene.shapes import COLLISION_GROUP, GEOM, VISUAL_GROUP, WATER, add_shapes, color, intangible
-from embodied_evals.spec.meshes import HOLLOWED
+from embodied_evals.spec.meshes import HOLLOWED, TOO_LONG
 from embodied_evals.spec.scene import Object
 
-__all__ = ["add_mesh_shapes", "hide_collision_shapes", "hollowing_repairs", "lighten"]
+__all__ = ["add_mesh_shapes", "hide_collision_shapes", "hollowing_repairs", "lighten", "size_notes"]
 
 _INERTIA = mujoco.mjtMeshInertia
 
@@ -53,6 +53,14 @@ def add_mesh_shapes(
     # MuJoCo's own search for the axes stops early on small numbers.
     body.inertia, axes = np.linalg.eigh(inertia)
     mujoco.mju_mat2Quat(body.iquat, (axes * np.linalg.det(axes)).ravel())
+
+
+def size_notes(name: str, thing: Object, assets: Mapping[str, bytes]) -> list[Repair]:
+    """For a `mesh` object that seems to be in millimetres. Nothing is changed, since it may be a building."""
+    assert thing.mesh
+    length = thing.mesh.endswith(".xml") and ElementTree.fromstring(assets[thing.mesh]).get(TOO_LONG)
+    text = f"{name}: The mesh is {length} m long, so it is most likely in millimetres. If so, give it `scale: 0.001`."
+    return [Repair(text)] if length else []
 
 
 def hide_collision_shapes(urdf: mujoco.MjSpec) -> None:

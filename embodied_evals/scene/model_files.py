@@ -14,6 +14,7 @@ from embodied_evals.scene.meshes import hide_collision_shapes, hollowing_repairs
 from embodied_evals.scene.model_errors import SourceMap
 from embodied_evals.scene.repairs import Repair
 from embodied_evals.scene.urdf import correct_urdf
+from embodied_evals.scene.urdf_friction import set_frictions
 from embodied_evals.scene.urdf_joints import finish_joints, speed_limits, stiffen_mimics
 from embodied_evals.scene.urdf_masses import Base
 from embodied_evals.scene.urdf_shapes import shapes_of
@@ -82,8 +83,24 @@ def _base(scene: Scene, name: str) -> Base:
 
 def _as_attached(repair: Repair, spec: mujoco.MjSpec) -> Repair:
     """For a URDF that an MJCF attaches with a prefix. Unlike the MJCF's own bodies, its links have no `info`."""
-    links = [body.name for body in spec.bodies if not body.info and body.name.endswith(repair.invented_masses)]
-    return replace(repair, invented_masses=tuple(links))
+    links = [body.name for body in spec.bodies if not body.info]
+    joints = [joint.name for joint in spec.joints if not joint.info]
+    widened = (own._replace(joint=joint) for own in repair.widened for joint in joints if joint.endswith(own.joint))
+    return replace(
+        repair,
+        invented_masses=tuple(link for link in links if link.endswith(repair.invented_masses)),
+        shapeless=tuple(link for link in links if link.endswith(repair.shapeless)),
+        widened=tuple(widened),
+    )
+
+
+def _set_frictions(bodies: list[mujoco.MjsBody], links: list[Element]) -> None:
+    """Of the bodies that come from a URDF's `links`, under their own names or with a prefix."""
+    longest_first = sorted(links, key=lambda link: -len(link.attrib["name"]))
+    for body in (body for body in bodies if not body.info):
+        link = next((link for link in longest_first if body.name.endswith(link.attrib["name"])), None)
+        if link is not None:
+            set_frictions(body, link)
 
 
 class _Reader:
@@ -108,22 +125,26 @@ class _Reader:
 
     def urdf_spec(self, urdf: Element) -> mujoco.MjSpec:
         spec = self._parse(self._urdf_text(urdf), {})
+        _set_frictions(spec.bodies, urdf.findall("link"))
         self._note_lines(spec, urdf)
         return spec
 
     def mjcf_spec(self, name: str) -> mujoco.MjSpec:
         text = self._mjcf_text(name)
         # The parser itself opens the files of <model> and <flexcomp>, and looks for them apart from the others.
-        opened = {}
+        opened, links = {}, []
         has_flexcomp = any(b"<flexcomp" in self._assets[each] for each in (name, *self._files) if each.endswith(".xml"))
         for part, content in self._files.items():
             if part.endswith(".urdf"):
-                opened[part] = self._urdf_text(self.corrected_urdf(part, Base.MOUNTED)).encode()
+                urdf = self.corrected_urdf(part, Base.MOUNTED)
+                opened[part] = self._urdf_text(urdf).encode()
+                links += urdf.findall("link[@name!='world']")
             elif part.endswith(".xml"):
                 opened[part] = self._mjcf_text(part).encode()
             elif has_flexcomp:
                 opened[part] = content
         spec = self._parse(text, opened)
+        _set_frictions(spec.bodies[1:], links)
         self.repairs = [_as_attached(repair, spec) for repair in self.repairs]
         return spec
 

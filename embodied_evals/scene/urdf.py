@@ -10,11 +10,13 @@ import numpy as np
 
 from embodied_evals.scene.repairs import Repair
 from embodied_evals.scene.rotations import axes
+from embodied_evals.scene.urdf_friction import choose_frictions
 from embodied_evals.scene.urdf_joints import correct_joints
 from embodied_evals.scene.urdf_masses import Base, repair_masses
 from embodied_evals.scene.urdf_notes import RepairList
 from embodied_evals.scene.urdf_shapes import SHAPES, correct_shapes
 from embodied_evals.scene.urdf_tree import WORLD, LinkTree, as_text, numbers, rpy_of
+from embodied_evals.spec.urdf_checks import unreadable_numbers
 
 
 def correct_urdf(urdf: Element, base: Base, compile_urdf: Callable[[Element], mujoco.MjModel]) -> list[Repair]:
@@ -22,12 +24,14 @@ def correct_urdf(urdf: Element, base: Base, compile_urdf: Callable[[Element], mu
     repairs = RepairList()
     for part in (*urdf.findall("link"), *urdf.findall("joint")):
         _drop_repeats(part)
+        _drop_unreadable(part)
     for origin in urdf.iterfind(".//origin[@quat_xyzw]"):
         _use_rpy(origin)
     if base is Base.FREE:
         _rename_world(urdf)
     correct_joints(urdf, repairs)
     correct_shapes(urdf, repairs)
+    choose_frictions(urdf, repairs)
     repair_masses(urdf, base, compile_urdf, repairs)
     return repairs.repairs()
 
@@ -42,6 +46,13 @@ def _drop_repeats(element: Element) -> None:
             element.remove(child)
         seen.add(child.tag)
         _drop_repeats(child)
+
+
+def _drop_unreadable(part: Element) -> None:
+    """Gathering refuses these now. Earlier releases stored those that MuJoCo passes over, such as an empty `effort`."""
+    for element in part.iter():
+        for key in unreadable_numbers(element):
+            del element.attrib[key]
 
 
 def _use_rpy(origin: Element) -> None:

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 import mujoco
 
+from embodied_evals.scene.repairs import WrittenRange
 from embodied_evals.scene.urdf_notes import RepairList
 from embodied_evals.scene.urdf_tree import WORLD, LinkTree, as_text, end_of, number, replace_child, rpy_of
 
@@ -26,6 +27,7 @@ _STIFF_SOLREF = (0.002, 1.0)
 _STIFF_SOLIMP = (0.9999, 0.9999, 0.001, 0.5, 2.0)
 
 _LOCKED = "The URDF locks {}: the limits are equal or both left out, or a fixed joint is mimicked."
+_UNLIMITED = "The URDF gives {} no <limit>, which is taken to mean no limits."
 _REVERSED = "The lower limit of {} is above the upper, which is taken to mean no limits."
 _NEGATIVE = "The negative damping or friction of {} is taken as 0."
 _NO_LEADER = "The <mimic> of {} names no joint that it could follow, and is left out."
@@ -104,6 +106,8 @@ def _limited_axes(joint: Element) -> list[str]:
 def _correct_limit(joint: Element, repairs: RepairList) -> None:
     limit = joint.find("limit")
     if limit is None:
+        if joint.get("type") in _LIMITED and joint.find("mimic") is None:
+            repairs.add(_UNLIMITED, joint.attrib["name"])
         return
     for key in ("effort", "velocity"):
         # Exporters write 0 or -1 where the designer gave no limit.
@@ -158,7 +162,10 @@ def _correct_mimics(joints: dict[str, Element], repairs: RepairList) -> None:
             repairs.add(_NO_LEADER, name)
     for name in mimics:
         follower, mimic = joints[name], _first_leader(name, mimics)
-        if joints[mimic.leader].get("type") == "fixed":
+        if mimic.leader in mimics:
+            # The mimics go round in a circle, which only a file that an earlier release stored can do.
+            repairs.add(_NO_LEADER, name)
+        elif joints[mimic.leader].get("type") == "fixed":
             follower.set("type", "prismatic" if follower.get("type") == "prismatic" else "revolute")
             _set_range(follower, _Range(mimic.offset, mimic.offset))
         else:
@@ -187,12 +194,12 @@ def _make_room(follower: Element, mimic: _Mimic, leader_range: _Range | None, re
     if leader_range is None:
         if own.lower == own.upper:
             _take_range(follower.findall("limit")[0])
-            repairs.add(_WIDENED, follower.attrib["name"])
+            repairs.add_widened(_WIDENED, WrittenRange(follower.attrib["name"], *own))
         return
     ends = [mimic.offset + (mimic.multiplier * end if mimic.multiplier else 0) for end in leader_range]
     if min(ends) < own.lower - _RANGE_TOLERANCE or max(ends) > own.upper + _RANGE_TOLERANCE:
         _set_range(follower, _Range(min(own.lower, *ends), max(own.upper, *ends)))
-        repairs.add(_WIDENED, follower.attrib["name"])
+        repairs.add_widened(_WIDENED, WrittenRange(follower.attrib["name"], *own))
 
 
 def _lift_floating_joints(urdf: Element, tree: LinkTree) -> None:

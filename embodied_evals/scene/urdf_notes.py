@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from embodied_evals import words
-from embodied_evals.scene.repairs import Repair
+from embodied_evals.scene.repairs import Repair, WrittenRange
 
 
 class RepairList:
@@ -11,6 +11,7 @@ class RepairList:
         self._names: dict[str, list[str]] = {}
         self._shapeless: dict[str, list[str]] = {}
         self._guessed: dict[str, list[str]] = {}
+        self._widened: dict[str, list[WrittenRange]] = {}
 
     def add(self, sentence: str, name: str, is_guess: bool = False, is_shapeless: bool = False) -> None:
         """Note a repair of a link or joint. `sentence` has {} where the names go.
@@ -26,12 +27,20 @@ class RepairList:
         if is_guess:
             self._guessed.setdefault(sentence, []).append(name)
 
+    def add_widened(self, sentence: str, written: WrittenRange) -> None:
+        """Note that a joint may now leave the range that the file gives it."""
+        self.add(sentence, written.joint)
+        # Limits that are both 0 were left out, or never filled in.
+        if written.lower or written.upper:
+            self._widened.setdefault(sentence, []).append(written)
+
     def repairs(self) -> list[Repair]:
         return [
             Repair(
                 sentence.format(words.listed(names)),
                 invented_masses=tuple(self._guessed.get(sentence, ())),
                 shapeless=tuple(self._shapeless.get(sentence, ())),
+                widened=tuple(self._widened.get(sentence, ())),
             )
             for sentence, names in self._names.items()
         ]

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element
 
 from embodied_evals.scene.urdf_notes import RepairList
 from embodied_evals.scene.urdf_tree import as_text, numbers
+from embodied_evals.spec.meshes import TOO_LONG
 from embodied_evals.spec.urdf_files import MISSING_VISUAL
 
 SHAPES = ("visual", "collision")
@@ -18,6 +19,10 @@ _MISSING = "Visual meshes of {} are missing or cannot be read, and are left out.
 _ALL_MISSING = "The only shapes of {} are visual meshes that are missing or cannot be read, so nothing touches there."
 _EMPTY = "Shapes of no size in {} are left out."
 _THICKENED = "Shapes of no thickness in {} are given 0.1 mm."
+_TOO_LONG = (
+    "A mesh of {} is over 50 m long, so it is most likely in millimetres. "
+    'If so, give the <mesh> scale="0.001 0.001 0.001".'
+)
 
 
 def correct_shapes(urdf: Element, repairs: RepairList) -> None:
@@ -25,14 +30,16 @@ def correct_shapes(urdf: Element, repairs: RepairList) -> None:
     for link in urdf.findall("link"):
         name = link.attrib["name"]
         if link.find(MISSING_VISUAL) is not None:
-            repairs.add(_MISSING if shapes_of(link) else _ALL_MISSING, name, is_shapeless=not shapes_of(link))
+            is_shapeless = all(map(_is_empty, shapes_of(link)))
+            repairs.add(_ALL_MISSING if is_shapeless else _MISSING, name, is_shapeless=is_shapeless)
+        if link.get(TOO_LONG):
+            repairs.add(_TOO_LONG, name)
         for shape in shapes_of(link):
-            form = shape.find("geometry/*")
-            if form is None or _is_empty(form):
+            if _is_empty(shape):
                 link.remove(shape)
                 repairs.add(_EMPTY, name)
                 continue
-            if _thicken(form):
+            if _thicken(shape.findall("geometry/*")[0]):
                 repairs.add(_THICKENED, name)
             # URDF lets shapes share a name, and MuJoCo does not.
             if shape.get("name") in names:
@@ -47,7 +54,10 @@ def shapes_of(link: Element) -> list[Element]:
     return [child for child in link if child.tag in SHAPES]
 
 
-def _is_empty(form: Element) -> bool:
+def _is_empty(shape: Element) -> bool:
+    form = shape.find("geometry/*")
+    if form is None:
+        return True
     if form.tag == "mesh":
         return not any(numbers(form, "scale", (1, 1, 1)))
     return form.tag in _SIZES and not any(size for key in _SIZES[form.tag] for size in numbers(form, key, (0,)))

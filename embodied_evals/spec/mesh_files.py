@@ -90,6 +90,8 @@ def _load(suffix: str, content: bytes, side_files: SideFiles) -> list[Surface]:
     # It logs a traceback for each texture that is missing.
     logging.getLogger("trimesh").setLevel(logging.CRITICAL)
     options: dict[str, Any] = {"split_objects": True, "split_groups": True} if suffix == ".obj" else {}
+    if suffix == ".obj":
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if suffix == ".stl":
         content = _without_trailer(content)
     if suffix == ".dae":

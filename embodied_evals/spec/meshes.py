@@ -28,10 +28,10 @@ from embodied_evals.spec.mesh_files import (
     stl_face_count,
 )
 from embodied_evals.spec.scene import Object
-from embodied_evals.spec.triangles import Mesh, joined, to_msh, to_obj, two_sided
+from embodied_evals.spec.triangles import Mesh, from_msh, joined, to_msh, to_obj, two_sided
 from embodied_evals.spec.volume import volume_of
 
-__all__ = ["HOLLOWED", "MESH_SUFFIXES", "gather_link_meshes", "gather_mesh_object", "gather_mjcf_file"]
+__all__ = ["HOLLOWED", "MESH_SUFFIXES", "TOO_LONG", "gather_link_meshes", "gather_mesh_object", "gather_mjcf_file"]
 
 _REVISION = 4
 """Part of every cache key. Raise it with any change to what a file is converted to."""
@@ -42,6 +42,9 @@ _MAX_COLORS = 32
 
 HOLLOWED = "hollowed"
 """The attribute that marks a URDF link which collides as the vessel that it shows, and not as the hull around it."""
+TOO_LONG = "too_long"
+"""The attribute that gives the length, in metres, of a mesh object or of a link's mesh that seems to be in mm."""
+_LONGEST = 50.0
 
 Scale = tuple[float, ...]
 
@@ -64,7 +67,9 @@ def gather_mesh_object(thing: Object, place: Place, assets: Assets) -> str:
     solid = _solid(path, scale, is_concave=not thing.convex, is_object=True)
     root = Element("mesh_object", {key: _text(solid[key]) for key in ("volume", "centre", "inertia")})
     root.set("scale", repr(thing.scale))
-    for name in _add_meshes(solid, assets):
+    names = _add_meshes(solid, assets)
+    _mark_if_too_long(root, names, assets)
+    for name in names:
         SubElement(root, "collision", file=name)
     for name, color in _add_visuals(path, scale, assets):
         SubElement(root, "visual", {"file": name, "rgba": _text(color)} if color else {"file": name})
@@ -115,11 +120,20 @@ def gather_link_meshes(link: Element, find: Callable[[str], Path], assets: Asset
             parts = [(name, None) for name in _add_meshes(solid, assets)]
             if solid["is_hollowed"]:
                 link.set(HOLLOWED, "true")
+        _mark_if_too_long(link, [name for name, _ in parts], assets)
         at = list(link).index(shape)
         link[at : at + 1] = [_urdf_part(shape, index, name, color) for index, (name, color) in enumerate(parts)]
         if all(color for _, color in parts):
             # Other links may use its material by name, and MuJoCo finds a definition anywhere in the file.
             link.extend(shape.findall("material[color]"))
+
+
+def _mark_if_too_long(element: Element, parts: Sequence[str], assets: Assets) -> None:
+    """`parts` are the assets that one mesh was made into."""
+    if parts:
+        length = np.ptp(np.concatenate([from_msh(assets[part]).vertices for part in parts]), axis=0).max()
+        if length > _LONGEST:
+            element.set(TOO_LONG, f"{length:.0f}")
 
 
 def _urdf_scale(mesh: Element, link: Element, file: Path) -> Scale:

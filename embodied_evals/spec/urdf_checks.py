@@ -1,8 +1,12 @@
-"""What is refused in a URDF, since no reading of it is safe: a broken tree, and numbers that are none."""
+"""What is refused in a URDF, since no reading of it is safe: a broken tree, mistyped elements and numbers.
+
+These checks run when a file is gathered. What an earlier release has stored is never refused for them.
+"""
 
 from __future__ import annotations
 
 import math
+from difflib import SequenceMatcher
 from xml.etree.ElementTree import Element
 
 from embodied_evals.errors import InputError, unknown
@@ -28,6 +32,25 @@ _COUNTS = {
 }
 """How many numbers each attribute holds, by element."""
 
+_SHAPES = {
+    "box": ("size",),
+    "sphere": ("radius",),
+    "cylinder": ("radius", "length"),
+    "capsule": ("radius", "length"),
+    "mesh": ("filename",),
+}
+"""With the attributes that each must have."""
+
+_CHILDREN = {
+    "link": ("inertial", "visual", "collision"),
+    "joint": ("origin", "parent", "child", "axis", "calibration", "dynamics", "limit", "mimic", "safety_controller"),
+    "inertial": ("origin", "mass", "inertia"),
+    "visual": ("origin", "geometry", "material"),
+    "collision": ("origin", "geometry"),
+}
+_SLIP = 2
+"""A tag that is within so many letters of a real one is mistyped. Any other is some program's extension."""
+
 
 def check_urdf(root: Element) -> None:
     """Raise an InputError at the first fault."""
@@ -35,7 +58,11 @@ def check_urdf(root: Element) -> None:
     joints = _by_name(root, "joint")
     if not links:
         raise InputError("the URDF has no <link>.", place_of(root))
+    for part in (*links.values(), *joints.values()):
+        _check_spelling(part)
     for link in links.values():
+        for shape in (*link.findall("visual"), *link.findall("collision")):
+            _check_shape(shape)
         for tag in ("inertial", "visual", "collision"):
             for element in link.iterfind(f"{tag}//*"):
                 _check_numbers(element)
@@ -58,7 +85,48 @@ def _by_name(root: Element, tag: str) -> dict[str, Element]:
     return named
 
 
+def _check_spelling(element: Element) -> None:
+    known = _CHILDREN.get(element.tag, ())
+    for child in element:
+        if child.tag in known:
+            _check_spelling(child)
+        elif meant := [tag for tag in known if _letters_apart(child.tag.lower(), tag) <= _SLIP]:
+            cause = f"a <{element.tag}> has no <{child.tag}>, so it would be passed over."
+            raise InputError(f"{cause} Did you mean <{meant[0]}>?", place_of(child))
+
+
+def _letters_apart(a: str, b: str) -> int:
+    edits = SequenceMatcher(None, a, b).get_opcodes()
+    return sum(max(a_end - a_at, b_end - b_at) for kind, a_at, a_end, b_at, b_end in edits if kind != "equal")
+
+
+def _check_shape(shape: Element) -> None:
+    """Of a <visual> or a <collision>. A <visual> that holds no shape at all draws nothing."""
+    form = shape.find("geometry/*")
+    if form is None:
+        if shape.tag == "collision" or any(child.tag in _SHAPES for child in shape):
+            cause = f"this <{shape.tag}> has no shape in a <geometry>. Put one there, or remove the <{shape.tag}>."
+            raise InputError(cause, place_of(shape))
+        return
+    if form.tag not in _SHAPES:
+        raise InputError(unknown("shape", form.tag, _SHAPES), place_of(form))
+    for key in _SHAPES[form.tag]:
+        if key not in form.attrib:
+            raise InputError(f"this <{form.tag}> has no `{key}`. Give it one.", place_of(form))
+
+
 def _check_numbers(element: Element) -> None:
+    if unreadable := unreadable_numbers(element):
+        key, count = next(iter(unreadable.items()))
+        wanted = "a number" if count == 1 else f"{count} numbers"
+        raise InputError(
+            f"`{key}` of <{element.tag}> must be {wanted}, and is {element.get(key)!r}.", place_of(element)
+        )
+
+
+def unreadable_numbers(element: Element) -> dict[str, int]:
+    """The attributes that do not hold the numbers that they should, with how many that is."""
+    unreadable = {}
     for key, count in _COUNTS.get(element.tag, {}).items():
         if (text := element.get(key)) is None:
             continue
@@ -70,8 +138,8 @@ def _check_numbers(element: Element) -> None:
         if (len(values) != count and not is_uniform_scale) or not all(
             _is_allowed(element.tag, value) for value in values
         ):
-            wanted = "a number" if count == 1 else f"{count} numbers"
-            raise InputError(f"`{key}` of <{element.tag}> must be {wanted}, and is {text!r}.", place_of(element))
+            unreadable[key] = count
+    return unreadable
 
 
 def _is_allowed(tag: str, value: float) -> bool:
@@ -109,6 +177,16 @@ def _check_tree(links: dict[str, Element], joints: dict[str, Element]) -> None:
         if _leads_to(child, parent, parents):
             raise InputError(f"the joint {joint.get('name')!r} closes a loop, and a URDF is a tree.", place_of(joint))
         parents[child] = parent
+    _check_one_root(links, parents)
+
+
+def _check_one_root(links: dict[str, Element], parents: dict[str, str]) -> None:
+    """An empty link that is joined to nothing does no harm."""
+    roots = [name for name, link in links.items() if name not in parents and (len(link) or name in parents.values())]
+    if len(roots) > 1:
+        main, stray, *_ = sorted(roots, key=lambda root: -sum(_leads_to(root, link, parents) for link in links))
+        cause = f"no joint joins the link {stray!r} to the tree of {main!r}, and a URDF has one root."
+        raise InputError(f"{cause} Add the joint, or remove the link.", place_of(links[stray]))
 
 
 def _end(joint: Element, tag: str, links: dict[str, Element]) -> str:

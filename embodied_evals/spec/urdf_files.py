@@ -14,6 +14,7 @@ from embodied_evals.spec.meshes import gather_link_meshes
 from embodied_evals.spec.model_xml import place_of
 from embodied_evals.spec.packages import package_advice, package_of, package_paths
 from embodied_evals.spec.urdf_checks import check_urdf
+from embodied_evals.spec.urdf_friction import mark_frictions
 
 MISSING_VISUAL = "missing_visual"
 """The tag that stands in a stored link for a <visual> whose mesh is missing or cannot be read."""
@@ -25,9 +26,10 @@ _WRITTEN = "read:filename"
 
 def gather_urdf(root: Element, path: Path, assets: Assets, concave: Collection[str] | bool) -> None:
     """Make `root`, read from `path`, refer only to `assets`."""
+    check_urdf(root)
+    mark_frictions(root)
     # The rest is for Gazebo and ros2_control, and often holds the user's folders and addresses.
     root[:] = [part for part in root if part.tag in URDF_PARTS]
-    check_urdf(root)
     finder = _MeshFinder(path, _set_compiler(root))
     for link in root.findall("link"):
         is_concave = concave if isinstance(concave, bool) else link.get("name") in concave

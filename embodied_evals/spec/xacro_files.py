@@ -19,6 +19,7 @@ from embodied_evals.errors import InputError, Place, unknown
 from embodied_evals.spec.model_xml import own_attributes, place_of, read_xml, set_place
 from embodied_evals.spec.packages import package_advice, package_of, package_paths
 from embodied_evals.spec.urdf_files import URDF_PARTS
+from embodied_evals.spec.urdf_friction import COEFFICIENTS, states_friction
 
 if TYPE_CHECKING:
     from xml.dom import minidom
@@ -91,7 +92,7 @@ class _Expansion:
         import xacro
 
         if root.tag == "robot" and not _has_xacro_tags(root):
-            root[:] = [part for part in root if part.tag in URDF_PARTS]
+            root[:] = [part for part in root if part.tag in URDF_PARTS or states_friction(part)]
         document = self._document(root)
         top = cast("minidom.Element", document.documentElement)
         # The robot's name is of no use here, so it should not call for an argument.
@@ -154,7 +155,7 @@ class _Expansion:
         return document
 
     def _append(self, element: Element, parent: minidom.Document | minidom.Element, document: minidom.Document) -> None:
-        """Text is left out: no model has any, and that of Gazebo's plugins often needs ROS."""
+        """Text is left out, but for frictions: that of Gazebo's plugins often needs ROS."""
         attributes = own_attributes(element)
         for text in (*attributes.values(), element.text or ""):
             self.used.update(plain or quoted for plain, quoted in _ARGUMENT.findall(text))
@@ -166,6 +167,8 @@ class _Expansion:
         node.setUserData("place", place_of(element), _KeepPlace())
         for key, value in attributes.items():
             node.setAttribute(key, value)
+        if element.tag in COEFFICIENTS and element.text:
+            node.appendChild(document.createTextNode(element.text))
         parent.appendChild(node)
         for child in element:
             self._append(child, node, document)
@@ -212,5 +215,6 @@ def _place_of_failure(error: Exception) -> Place | None:
 def _element(node: minidom.Element) -> Element:
     element = Element(node.tagName, dict(node.attributes.items()))
     set_place(element, cast(Place, node.getUserData("place")))
+    element.text = "".join(child.data for child in node.childNodes if child.nodeType == child.TEXT_NODE)
     element.extend(_element(child) for child in node.childNodes if child.nodeType == child.ELEMENT_NODE)
     return element
