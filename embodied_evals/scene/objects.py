@@ -10,7 +10,7 @@ from embodied_evals.scene.contact_masks import Solids
 from embodied_evals.scene.flexes import give_flexes_shapes
 from embodied_evals.scene.isolation import isolate
 from embodied_evals.scene.joints import FREE
-from embodied_evals.scene.meshes import add_mesh_shapes
+from embodied_evals.scene.meshes import add_mesh_shapes, size_notes
 from embodied_evals.scene.model_files import read_model
 from embodied_evals.scene.options import confine_contact_flag, stated_options
 from embodied_evals.scene.people import add_person
@@ -46,6 +46,7 @@ class ThingBuilder:
             self._add_model(body, thing, place)
         elif thing.mesh:
             add_mesh_shapes(self._spec, body, thing, self._task.assets, self._with_looks)
+            self.repairs += size_notes(name, thing, self._task.assets)
         else:
             add_shapes(body, thing)
         if not thing.model:
