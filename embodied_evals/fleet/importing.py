@@ -157,7 +157,7 @@ def import_logs(
         ordered = [results[name] for name in found.values()]
         _leave_out_copies(ordered, folder)
         journal.extend([verdict for each in ordered for verdict in each.verdicts])
-        journal.amend(**_provenance(ordered))
+        journal.amend(**_provenance(ordered, job.stage))
     if not any(each.verdicts for each in ordered):
         shutil.rmtree(folder)
         with contextlib.suppress(OSError):
@@ -202,9 +202,10 @@ def _leave_out_copies(results: Sequence[Imported], folder: Path) -> None:
             result.notes = [*result.notes, note] if result.verdicts else [note]
 
 
-def _provenance(results: Sequence[Imported]) -> dict[str, Any]:
+def _provenance(results: Sequence[Imported], stage: Stage) -> dict[str, Any]:
     verdicts = [verdict for each in results for verdict in each.verdicts]
-    notes = [f"{each.log} was not imported: {each.error.cause}" for each in results if each.error]
+    notes = [repair.text for repair in stage.repairs if repair.bears_on_logs]
+    notes += [f"{each.log} was not imported: {each.error.cause}" for each in results if each.error]
     said: dict[str, list[str]] = {}
     for each in results:
         for note in each.notes:
