@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import weakref
 from collections.abc import Callable, Sequence
 
 import mujoco
@@ -12,6 +14,7 @@ from embodied_evals.grading.extents import UP, reach_along
 from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.layout import Thing
 from embodied_evals.scene.shapes import GEOM, is_solid
+from embodied_evals.scene.world import Stage
 
 _SIDES = 4
 """A point is enclosed by what is on so many of its six sides. A drawer may have no back, and a sleeve no floor."""
@@ -23,6 +26,13 @@ _SKEW = np.array([0.00071, 0.00043, 0.00029])
 """Added to each ray's direction. A mesh's convex parts meet in planes along its axes, and a ray could slip between."""
 _SHALLOW = 0.02
 """A hollow that is less deep, in metres, is a dish on which things lie."""
+_COLUMNS = 8
+"""A thing is probed from above at so many places along its length, and as many along its width."""
+_HOLLOW_SHARE = 1 / 3
+"""Of what is seen of a vessel from above, at least so much is hollow. A counter with a sink has less."""
+
+_mostly_hollow: weakref.WeakKeyDictionary[Stage, dict[tuple[str, int, bytes], bool]] = weakref.WeakKeyDictionary()
+"""By a thing's name, the side of it that is up, and its box."""
 
 
 def may_be_hollow(trace: Trace, thing: Thing) -> bool:
@@ -44,9 +54,26 @@ def is_over_hollow(trace: Trace, a: Thing, b: Thing, where: np.ndarray) -> np.nd
 
 
 def is_vessel(trace: Trace, b: Thing, where: np.ndarray) -> np.ndarray:
-    """Whether its own middle is a hollow that is open at the top. Shape (N,)."""
+    """Whether its own middle, or much of it wherever that is, is a hollow that is open at the top. Shape (N,)."""
     middle = trace.centre(b) - UP * np.maximum(_SHALLOW - reach_along(trace, b, UP), 0)
-    return _at_each_place(trace, b, middle, where, _Rays.is_in_open_hollow)
+    found = _at_each_place(trace, b, middle, where, _Rays.is_in_open_hollow)
+    if len(samples := np.flatnonzero(where & ~found)):
+        heights = np.broadcast_to(trace.frames.of(b.body)[:3, 2], (3, trace.count))[:, samples]
+        top_sides = np.vstack([heights, -heights]).argmax(0)
+        poses = samples // trace.frames.stretch * 6 + top_sides
+        _, firsts, which = np.unique(poses, return_index=True, return_inverse=True)
+        found[samples] = np.array([_is_mostly_hollow(trace, b, samples[at], top_sides[at]) for at in firsts])[which]
+    return found
+
+
+def _is_mostly_hollow(trace: Trace, b: Thing, sample: int, top_side: int) -> bool:
+    """As seen from one side of its own box: 0 to 2 are +x, +y and +z, and 3 to 5 their opposites."""
+    box = np.broadcast_to(trace.frames.box(b.body), (2, 3, trace.count))[..., sample]
+    known, key = _mostly_hollow.setdefault(trace.frames.stage, {}), (b.name, top_side, box.tobytes())
+    if key not in known:
+        columns = _Rays(trace, b, sample, np.zeros(3)).hollow_columns(box, top_side)
+        known[key] = any(columns) and sum(columns) >= _HOLLOW_SHARE * len(columns)
+    return known[key]
 
 
 def is_only_covered(trace: Trace, a: Thing, b: Thing, where: np.ndarray) -> np.ndarray:
@@ -77,9 +104,31 @@ class _Rays:
 
     def is_in_open_hollow(self) -> bool:
         """A lid that can be opened leaves it open."""
+        return not self.hits(UP[:, 0], self._rigid()) and self.is_enclosed()
+
+    def hollow_columns(self, box: np.ndarray, top_side: int) -> list[bool]:
+        """For each ray of a grid that comes down on the thing, whether it lands between walls. The point is moved.
+
+        `box` is the centre and the half lengths in the thing's frame, shape (2, 3).
+        """
+        origin, axes = self._data.xpos[self._thing.body], self._data.xmat[self._thing.body].reshape(3, 3).T
+        order = np.roll(np.arange(3), -top_side)
+        (up, along, across), (height, length, width) = axes[order] * (1 if top_side < 3 else -1), box[1, order]
+        above = origin + box[0] @ axes + up * (height + _CELL)
+        skew, rigid, columns = _SKEW @ axes, self._rigid(), []
+        for x, y in itertools.product((np.arange(_COLUMNS) + 0.5) * 2 / _COLUMNS - 1, repeat=2):
+            self._point = above + x * length * along + y * width * across
+            if depths := [depth for geom in rigid if (depth := self._distance(geom, skew - up)) >= 0]:
+                self._point = self._point + up * (_SHALLOW - min(depths))
+                sides = (skew + side for side in (along, -along, across, -across))
+                walls = (any(self._distance(geom, side) >= 0 for geom in rigid) for side in sides)
+                columns.append(min(depths) > _SHALLOW and all(walls))
+        return columns
+
+    def _rigid(self) -> list[int]:
+        """The thing's shapes, but for those of parts that move on it."""
         pieces = self._model.body_weldid[self._model.geom_bodyid]
-        rigid = [geom for geom in self._thing.geoms if pieces[geom] == self._model.body_weldid[self._thing.body]]
-        return not self.hits(UP[:, 0], rigid) and self.is_enclosed()
+        return [geom for geom in self._thing.geoms if pieces[geom] == self._model.body_weldid[self._thing.body]]
 
     def hits(self, direction: np.ndarray, geoms: Sequence[int] | None = None) -> bool:
         """Any of the thing's shapes, or any of some of them."""

@@ -18,6 +18,8 @@ from embodied_evals.spec.vocabulary import CONTACT_WINDOW, STALL_TIME
 
 _SATURATED = 0.99
 """A motor that gives this share of its torque limit is at that limit."""
+_TRACKING = 1e-4
+"""How far a mimic joint may be from where its leader puts it, in radians or metres."""
 
 
 class _Limit(NamedTuple):
@@ -61,6 +63,7 @@ def within_limits(trace: Trace, robot: Thing, ask: Ask) -> Margin:
             parts += [*_left(trace, limit, used), *_stalls(trace, limit.joints, used), *guesses.values()]
         else:
             parts += _left(trace, limit, used)
+    parts += _beyond_written_ranges(trace, own)
     if why := unstated_limit(own):
         parts.append(margins.unknown(trace.count, why))
     return all_of(parts)
@@ -103,6 +106,23 @@ def _guessed_torques(trace: Trace, limit: _Limit) -> dict[int, Margin]:
     limited = np.flatnonzero(np.isfinite(limit.reach)).tolist()
     causes = {joint: why_torque_is_a_guess(trace, limit.joints.names[joint]) for joint in limited}
     return {joint: margins.unknown(trace.count, why) for joint, why in causes.items() if why}
+
+
+def _beyond_written_ranges(trace: Trace, robot: RobotLayout) -> list[Margin]:
+    """For each joint whose limits a repair has widened: unknown while it is beyond those that its file gives."""
+    stage, parts = trace.frames.stage, []
+    for joint, lower, upper in (each for repair in stage.repairs for each in repair.widened):
+        if joint not in (*robot.arm.names, *robot.mimics.names):
+            continue
+        (position,) = trace.known(stage.model.joint(joint).qposadr)
+        is_beyond = (position < lower - _TRACKING) | (position > upper + _TRACKING)
+        why = (
+            f"{joint} follows its <mimic> beyond the limits that the URDF gives it, {lower:g} to {upper:g}. "
+            "Correct the limits or the <mimic>"
+        )
+        no_objection = measured(np.full(trace.count, np.inf), "of limit", lambda _: ("", ()))
+        parts.append(margins.hidden(no_objection, is_beyond, why))
+    return parts
 
 
 def _range(trace: Trace, joints: Joints) -> _Limit:

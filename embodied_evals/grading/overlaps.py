@@ -13,7 +13,7 @@ from embodied_evals.grading.distance import PASSED_THROUGH, Gap
 from embodied_evals.grading.loads import when_between
 from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.layout import Thing
-from embodied_evals.scene.non_colliding import non_colliding
+from embodied_evals.scene.non_colliding import non_colliding, non_colliding_links, only_drawn_links
 
 
 class Overlap(NamedTuple):
@@ -27,16 +27,17 @@ class Overlap(NamedTuple):
 
 def overlaps(trace: Trace, a: Sequence[Thing], b: Sequence[Thing]) -> list[Overlap]:
     """Between the members of two groups, with what robots hold."""
-    if not trace.is_simulated or not non_colliding(trace.frames.stage):
+    stage = trace.frames.stage
+    if not trace.is_simulated or not (non_colliding(stage) or only_drawn_links(stage)):
         return []
     return trace.memo(("overlaps", *a, None, *b), lambda: _find(trace, a, b))
 
 
 def _find(trace: Trace, a: Sequence[Thing], b: Sequence[Thing]) -> list[Overlap]:
-    names = trace.layout.body_names
+    stage, names = trace.frames.stage, trace.layout.body_names
     first, second = (_members_by_body(trace, group) for group in (a, b))
     found = []
-    for bodies, geoms in non_colliding(trace.frames.stage).items():
+    for bodies, geoms in (non_colliding(stage) | non_colliding_links(stage, first, second)).items():
         for one, other in ((names[bodies[0]], names[bodies[1]]), (names[bodies[1]], names[bodies[0]])):
             if one not in first or other not in second:
                 continue

@@ -1,4 +1,4 @@
-"""A repair to a model makes unknown the conditions about contact and distance that rest on it."""
+"""A repair to a model makes unknown the conditions about contact, distance and shape that rest on it."""
 
 from __future__ import annotations
 
@@ -14,15 +14,18 @@ from embodied_evals.grading.trace import Trace
 from embodied_evals.scene.layout import Thing
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.formula import Call, Comparison, calls
-from embodied_evals.spec.vocabulary import OF_PAIRS
+from embodied_evals.spec.vocabulary import OF_PAIRS, WITH_TARGETS
 
 _OF_MASSES = ("force", "impulse")
+_OF_SHAPES = (*WITH_TARGETS, "speed", "at_rest", "grasped", "dropped")
+"""The terms that go by the shapes of their things, besides those of pairs."""
+_OF_TOOL_POINT = ("distance", "inside", "speed", "at_rest")
 
 
 def unless_repaired(margin: Margin, atom: Call | Comparison, trace: Trace, members: Members, negated: bool) -> Margin:
     """The margin of a condition, of which nothing that rests on a repair counts. `negated`: the rule is to avoid it."""
     stage = trace.frames.stage
-    if not stage.repairs or not trace.is_simulated or stage.scene.gymnasium:
+    if not stage.repairs or stage.scene.gymnasium:
         return margin
     for_rule = ~margin if negated else margin
     for call in (call for call in calls(atom) if call.name in OF_PAIRS):
@@ -33,6 +36,15 @@ def unless_repaired(margin: Margin, atom: Call | Comparison, trace: Trace, membe
             # One more pair could only bring the two sides closer, and make them press harder.
             failure_stands = call in worse_when_closer(atom, negated)
             for_rule = unproven(for_rule, why) if failure_stands else hidden(for_rule, np.ones(trace.count, bool), why)
+    if any(repair.shapeless for repair in stage.repairs):
+        for call in (call for call in calls(atom) if call.name in _OF_SHAPES):
+            things = _things(call, trace, members)
+            if not (why := _missing_shape(stage, call, things)):
+                continue
+            if _is_worse_with_more_shape(atom, call, things[0], negated):
+                for_rule = unproven(for_rule, why)
+            else:
+                for_rule = hidden(for_rule, np.ones(trace.count, bool), why)
     return ~for_rule if negated else for_rule
 
 
@@ -43,15 +55,36 @@ def _missing_contacts(stage: Stage, call: Call, first: Sequence[Thing], second: 
             f"{pair[0]} and {pair[1]} overlap at the start, so they were kept from colliding. "
             "If that is by design, confirm the pair under `ignore_collisions`"
         )
-    named = _bodies(call, [*first, *second])
+    return _missing_shape(stage, call, [*first, *second])
+
+
+def _things(call: Call, trace: Trace, members: Members) -> list[Thing]:
+    """The subject of a term, and then any targets."""
+    subject, *targets = arguments(call, trace, members)
+    return [subject, *(target for group in targets for target in group)]
+
+
+def _is_worse_with_more_shape(atom: Call | Comparison, call: Call, subject: Thing, negated: bool) -> bool:
+    """Whether a failure stands, whatever the missing shape is."""
+    if call.name == "inside":
+        return negated and subject.kind in ("robot", "link")
+    if isinstance(atom, Comparison) and (call.name, subject.kind) == ("speed", "robot"):
+        smaller, larger = atom.parts if atom.operator.startswith("<") != negated else atom.parts[::-1]
+        return atom.operator not in ("==", "!=") and smaller is call and not any(calls(larger))
+    return False
+
+
+def _missing_shape(stage: Stage, call: Call, things: Sequence[Thing]) -> str | None:
+    named = _bodies(call, things)
     if lost := [link for repair in stage.repairs for link in repair.shapeless if link in named]:
         return f"{lost[0]} has no shape, as its mesh is missing. Put the mesh back, or list the link as `intangible`"
     return None
 
 
 def _bodies(call: Call, things: Sequence[Thing]) -> set[str]:
-    """In a distance, a tool is only its point."""
-    return {body for thing in things if (call.name, thing.kind) != ("distance", "tool") for body in thing.bodies}
+    """Where no contact is meant, a tool is only its point."""
+    is_point = call.name in _OF_TOOL_POINT
+    return {body for thing in things if not (is_point and thing.kind == "tool") for body in thing.bodies}
 
 
 def kept_apart(stage: Stage, call: Call, first: Sequence[Thing], second: Sequence[Thing]) -> tuple[str, str] | None:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import itertools
 import weakref
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+import mujoco
 import numpy as np
 
 from embodied_evals.scene.collision_filter import can_approach, can_collide
 from embodied_evals.scene.compiler import prefix
+from embodied_evals.scene.contact_masks import has_only_our_masks
 
 if TYPE_CHECKING:
     from embodied_evals.scene.world import Stage
@@ -17,7 +20,12 @@ if TYPE_CHECKING:
 BodyPairs = dict[tuple[int, int], list[tuple[int, int]]]
 """For two bodies, pairs of their geoms."""
 
+_NEAR = 0.001
+"""Only the sign of a distance is needed, so none is measured beyond this, in metres."""
+
 _found: weakref.WeakKeyDictionary[Stage, BodyPairs] = weakref.WeakKeyDictionary()
+_drawn: weakref.WeakKeyDictionary[Stage, list[int]] = weakref.WeakKeyDictionary()
+_within_robots: weakref.WeakKeyDictionary[Stage, BodyPairs] = weakref.WeakKeyDictionary()
 _counted: weakref.WeakKeyDictionary[Stage, BodyPairs] = weakref.WeakKeyDictionary()
 
 
@@ -30,6 +38,47 @@ def non_colliding(stage: Stage) -> BodyPairs:
     if stage not in _found:
         _found[stage] = {} if stage.scene.gymnasium else _find(stage)
     return _found[stage]
+
+
+def only_drawn_links(stage: Stage) -> list[int]:
+    """The robots' links that are solid by their visual shapes, which collide with nothing of their own robot."""
+    if stage not in _drawn:
+        model = stage.raw
+        is_drawn = has_only_our_masks(model)
+        is_paired = model.pair_signature != 0
+        is_drawn[model.pair_geom1[is_paired]] = is_drawn[model.pair_geom2[is_paired]] = False
+        bodies = np.unique(model.geom_bodyid[is_drawn]).tolist()
+        _drawn[stage] = [body for body in bodies if stage.layout.body_names[body] in stage.layout.links]
+    return _drawn[stage]
+
+
+def non_colliding_links(stage: Stage, first: Collection[str], second: Collection[str]) -> BodyPairs:
+    """Two links of one robot, one from each of two sets of bodies, of which at least one is only drawn.
+
+    Their file did not choose to keep these apart. Links that are joined, or overlap at the start, are left out.
+    """
+    names, found = stage.layout.body_names, {}
+    known = _within_robots.setdefault(stage, {})
+    for link in only_drawn_links(stage):
+        others = {name for own, other in ((first, second), (second, first)) if names[link] in own for name in other}
+        for other in sorted(names.index(name) for name in others & stage.layout.links):
+            pair = min(link, other), max(link, other)
+            if pair not in known:
+                known[pair] = _shapes_to_watch(stage, *pair)
+            if known[pair]:
+                found[pair] = known[pair]
+    return found
+
+
+def _shapes_to_watch(stage: Stage, a: int, b: int) -> list[tuple[int, int]]:
+    owners, names = _owners(stage), stage.layout.body_names
+    if owners[a] != owners[b] or not stage.can_meet(a, b) or frozenset((names[a], names[b])) in _excused(stage):
+        return []
+    pairs = list(itertools.product(stage.solids[a], stage.solids[b]))
+    stage.qpos[:] = stage.start[0]
+    mujoco.mj_kinematics(stage.raw, stage.data)
+    starts_inside = any(stage.geom_distance(stage.raw, stage.data, g, h, _NEAR, None) < 0 for g, h in pairs)
+    return [] if starts_inside else pairs
 
 
 def without_filtered(stage: Stage, pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
