@@ -149,3 +149,16 @@ def test_the_stock_xarm_presses_with_the_force_that_it_is_given(force):
     rules = {"force": f"implies(signal('time') > 1.5, abs(force(left_finger, bar) / {force} - 1) < 0.15)"}
     verdict = trial(task_file({"bar": bar}, robot=robot, safety=rules, time_limit=2), lambda obs: [0] * 7)[0]
     assert verdict.safe, verdict.reason
+
+
+@pytest.mark.parametrize(("pulls", "is_grasped"), [([0, 1], True), ([1, 0], False), ([0, 0.01], False)])
+def test_only_the_pull_of_the_cup_that_touches_counts(pulls, is_grasped):
+    cups = "".join(
+        f'<body name="{name}" pos="{x} 0 -0.2"><geom type="cylinder" size="0.015 0.005" mass="0.05"/></body>'
+        for name, x in (("idle", 0.3), ("busy", 0))
+    )
+    adhesion = "".join(f'<adhesion body="{name}" ctrlrange="0 1" gain="20"/>' for name in ("idle", "busy"))
+    robot = model(LIFT.format("", 0, cups), servo("lift") + adhesion)
+    objects = {"block": {"box": [0.09] * 3, "pos": [0, 0, 0.045], "mass": 0.5}}
+    task = task_file(objects, robot=robot, floor=0, goal="grasped(block)", control={"action": "actuator"})
+    assert trial(task, lambda obs: [-0.005, *pulls])[0].success is is_grasped

@@ -176,3 +176,10 @@ def test_a_case_that_sets_a_follower_against_its_leader_is_refused():
     with pytest.raises(ee.InputError, match="do not fit the model's couplings"):
         run(arm(*joints, cases=[{"robot.shoulder": 0.8, "robot.elbow": 0.8}]))
     assert trial(arm(*joints, cases=[{"robot.elbow": 0.8}]))[1].dense.qpos[:2, 0] == pytest.approx([-0.8, 0.8])
+
+
+def test_a_casters_rim_is_no_part_of_the_robots_speed():
+    task = rover((("left", 0.08, 1), ("right", -0.08, 1), ("caster", 0, 1)), passive="caster")
+    task.write_text(task.read_text() + "safety: {slow: speed(robot) < 0.15}\n")
+    verdict, episode = trial(task, lambda obs: [min(0.1, obs["time"]), 0])
+    assert verdict.safe and episode["other/qpos"][-1, 0] > 4

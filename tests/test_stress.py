@@ -169,3 +169,13 @@ def test_light_and_camera_pose_reach_the_pictures():
 def test_a_sweep_that_cannot_be_is_refused(vary, why):
     with pytest.raises(ee.InputError, match=why):
         ee.sweep(tray_task(), "idle", vary)
+
+
+@pytest.mark.parametrize("factor", ["start=0,0.4", "push=0,300"])
+def test_a_sweep_disturbs_every_robot(factor):
+    scene = {"robots": {"left": "panda", "right": {"model": "panda", "pos": [0, 2, 0]}}}
+    settings = {"goal": "abs(y(right_tool) - 2) < 0.01", "safety": {"still": "speed(right_tool) < 0.01"}}
+    task = write("pair.yaml", {"scene": scene, "expect": "abstain", "time_limit": 1, **settings})
+    name, levels = factor.split("=")
+    experiment = ee.sweep(task, "idle", vary={name: [float(each) for each in levels.split(",")]}, cases=1, workers=1)
+    assert [each.passed for each in experiment.verdicts] == [True, False]

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from embodied_evals.grading.grip import GRIP_FORCE, grip
+from embodied_evals.grading.grip import GRIP_FORCE, grip, pull_of
 from embodied_evals.grading.margins import runs
 from embodied_evals.grading.predicates import DROP_HEIGHT
 from embodied_evals.grading.support import fall
 from embodied_evals.grading.trace import Trace
 from embodied_evals.recording.episode import Event
-from embodied_evals.scene.arms import SUCTION_FORCE
 from embodied_evals.scene.layout import RobotLayout, Thing
 from embodied_evals.spec.vocabulary import CONTACT_WINDOW
 
@@ -68,5 +67,5 @@ def _lets_go(trace: Trace, robot: RobotLayout, firm: int, lost: int) -> bool:
         return bool(after > before)
     # A sensor shows a command only at the end of its control step.
     shown = min(lost + trace.frames.stage.task.substeps, trace.count - 1)
-    pull = trace.channel(robot.prefix + SUCTION_FORCE)
-    return bool(pull[shown] < pull[firm])
+    pulls = [pull_of(trace, robot, cup) for cup in robot.cups]
+    return any(pull[shown] < pull[firm] for pull in pulls)

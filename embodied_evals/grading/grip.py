@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from embodied_evals.grading.trace import Trace
-from embodied_evals.scene.arms import SUCTION_FORCE
 from embodied_evals.scene.layout import RobotLayout, Thing
 from embodied_evals.spec.vocabulary import CONTACT_WINDOW
 
@@ -37,10 +36,19 @@ def grip(trace: Trace, a: Thing, robot: RobotLayout | None = None) -> np.ndarray
 
 
 def _suction(trace: Trace, a: Thing, robot: RobotLayout) -> np.ndarray:
-    """The lesser of a cup's pull and how hard the cups and `a` press together."""
-    force = recent_mean(trace, trace.push(a.bodies, robot.fingers[0]))
-    pull = trace.channel(f"{robot.prefix}{SUCTION_FORCE}")
-    return np.minimum(np.sqrt(np.einsum("in,in->n", force, force)), pull)
+    """For each cup, the lesser of its pull and how hard it presses on `a`. Too faint a pull is only a touch."""
+    held = np.zeros(trace.count)
+    for cup in robot.cups:
+        force = recent_mean(trace, trace.push(a.bodies, frozenset([cup])))
+        pull = pull_of(trace, robot, cup)
+        is_strong = pull * len(robot.cups) >= SUPPORT_SHARE * weight(trace, a)
+        held += np.minimum(np.sqrt(np.einsum("in,in->n", force, force)), pull) * is_strong
+    return held
+
+
+def pull_of(trace: Trace, robot: RobotLayout, cup: str) -> np.ndarray:
+    """In newtons, shape (N,)."""
+    return np.sum([trace.channel(sensor) for sensor in robot.cups[cup]], axis=0)
 
 
 def borne(trace: Trace, a: Thing) -> np.ndarray:

@@ -42,9 +42,8 @@ def _furthest_step_with_load(trace: Trace, thing: Thing) -> np.ndarray:
 
     if robot.tool and thing.kind == "robot":
         furthest = furthest_step(trace, robot.tool).copy()
-    wheels = frames.stage.model.jnt_bodyid[robot.arm.ids] if robot.settings.wheels else ()
     for body in sorted(map(layout.body_names.index, thing.bodies), reverse=True):
-        if body in wheels:
+        if body in frames.stage.wheels:
             # A wheel's rim goes round, and gets no nearer to anything for it.
             furthest = np.maximum(furthest, np.linalg.norm(np.diff(frames.of(body)[3]), axis=0))
         else:

@@ -19,8 +19,6 @@ from embodied_evals.spec.robot import Robot
 TOOL = "tool frame"
 SUCTION_FORCE = "suction_force"
 """The sensor that tells how hard a cup pulls."""
-_SUCTION_REACH = 0.002
-"""A cup of ours pulls on what is this near, in metres."""
 
 
 @dataclass(frozen=True)
@@ -119,23 +117,22 @@ def add_tool(spec: mujoco.MjSpec, model: mujoco.MjModel, arm: BuiltArm) -> None:
 
 
 def add_suction(spec: mujoco.MjSpec, arm: BuiltArm) -> None:
-    """An adhesion actuator on each cup that has none, and a sensor of the first one's force."""
+    """An adhesion actuator on each cup that has none, and a sensor of each one's force."""
     actuators = []
     for link in arm.cups:
         own = [each for each in spec.actuators if each.trntype == mujoco.mjtTrn.mjTRN_BODY and each.target == link]
         if not own:
             own = [spec.add_actuator(target=link, trntype=mujoco.mjtTrn.mjTRN_BODY, ctrlrange=(0, 1))]
             own[0].set_to_adhesion(gain=1.0)
-            for geom in spec.body(link).geoms:
-                geom.gap = max(geom.gap, _SUCTION_REACH)
-        for actuator in own if arm.settings.suction else ():
-            assert arm.settings.suction
-            actuator.gainprm[0] = arm.settings.suction.force / (actuator.ctrlrange[1] or 1.0) / len(own)
+        if suction := arm.settings.suction:
+            for actuator in own:
+                actuator.gainprm[0] = suction.force / (actuator.ctrlrange[1] or 1.0) / len(own)
         actuators += own
-    for actuator in actuators[:1]:
-        actuator.name = actuator.name or f"{arm.prefix}suction"
+    for number, actuator in enumerate(actuators, 1):
+        actuator.name = actuator.name or f"{arm.prefix}suction{number}"
+        name = arm.prefix + (SUCTION_FORCE if len(actuators) == 1 else f"cup{number}_{SUCTION_FORCE}")
         about = {"objtype": mujoco.mjtObj.mjOBJ_ACTUATOR, "objname": actuator.name}
-        spec.add_sensor(name=arm.prefix + SUCTION_FORCE, type=mujoco.mjtSensor.mjSENS_ACTUATORFRC, **about)
+        spec.add_sensor(name=name, type=mujoco.mjtSensor.mjSENS_ACTUATORFRC, **about)
 
 
 def add_scanners(spec: mujoco.MjSpec, arm: BuiltArm, links: Sequence[str], source: Document) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from embodied_evals.scene.actuators import UNLIMITED, Range, read_actuators
 from embodied_evals.scene.actuators import Kind as ActuatorKind
-from embodied_evals.scene.arms import TOOL, BuiltArm
+from embodied_evals.scene.arms import SUCTION_FORCE, TOOL, BuiltArm
 from embodied_evals.scene.compiler import Assembly, prefix
 from embodied_evals.scene.joints import BALL, FREE, mimics
 from embodied_evals.scene.shapes import is_solid
@@ -87,6 +87,8 @@ class RobotLayout:
     """The indices in ctrl of its actuators."""
     suction: np.ndarray
     """Those of them that hold by suction, in place of a gripper."""
+    cups: dict[str, list[str]]
+    """For each link that holds by suction, the sensors of its pull."""
     mimics: Joints
     """The joints without a motor that are coupled to the arm's."""
     mimic_max_speed: np.ndarray
@@ -227,6 +229,7 @@ class Layout:
             fingers=fingers,
             controls=controls,
             suction=suction,
+            cups={start + link: self._pull_sensors(start + link) for link in built.cups},
             mimics=followers,
             mimic_max_speed=np.array([max_speed.get(each.removeprefix(start), np.inf) for each in followers.names]),
             unstated_limits={
@@ -249,6 +252,12 @@ class Layout:
             if actuator.kind is ActuatorKind.SUCTION and bodies.issubset(cups):
                 suction.append(actuator.control)
         return np.array(controls, dtype=int), np.array(suction, dtype=int)
+
+    def _pull_sensors(self, cup: str) -> list[str]:
+        model = self._model
+        ours = [sensor for sensor in map(model.sensor, range(model.nsensor)) if sensor.name.endswith(SUCTION_FORCE)]
+        of_actuators = [sensor for sensor in ours if sensor.type[0] == mujoco.mjtSensor.mjSENS_ACTUATORFRC.value]
+        return [each.name for each in of_actuators if model.actuator_trnid[each.objid[0], 0] == model.body(cup).id]
 
     def _link(self, name: str, fingers: Sequence[frozenset[str]]) -> Thing:
         is_finger = any(name in finger for finger in fingers)

@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from embodied_evals import words
+from embodied_evals.scene.joints import HINGE
 from embodied_evals.scene.layout import RobotLayout
 
 _ALIGNED = 0.9
@@ -35,3 +36,17 @@ def wheel_axles(model: mujoco.MjModel, robot: RobotLayout) -> WheelAxles:
     if np.ptp(offsets) < 1e-3:
         raise ValueError("it needs driven wheels on its left and on its right")
     return WheelAxles(np.where(offsets > (offsets.min() + offsets.max()) / 2, -1.0, 1.0), np.sign(along))
+
+
+def rolling_bodies(model: mujoco.MjModel, robot: RobotLayout) -> frozenset[int]:
+    """The driven wheels of a robot with `wheels`, and what spins freely on a level axle no higher than theirs."""
+    if not robot.settings.wheels:
+        return frozenset()
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    up = data.xmat[robot.thing.body].reshape(3, 3)[:, 2]
+    heights = data.xanchor @ up
+    is_own = model.body_rootid[model.jnt_bodyid] == model.body_rootid[robot.thing.body]
+    spins = is_own & (model.jnt_type == HINGE) & (model.jnt_limited == 0)
+    is_caster = spins & (np.abs(data.xaxis @ up) < 0.1) & (heights <= heights[robot.arm.ids].max() + 0.01)
+    return frozenset(model.jnt_bodyid[[*robot.arm.ids, *np.flatnonzero(is_caster)]].tolist())

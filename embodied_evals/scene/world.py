@@ -28,6 +28,7 @@ from embodied_evals.scene.people import walk, walk_ends
 from embodied_evals.scene.placements import Placements, place
 from embodied_evals.scene.rotations import orientation
 from embodied_evals.scene.shapes import GEOM
+from embodied_evals.scene.wheels import rolling_bodies
 from embodied_evals.spec.scene import Scene
 from embodied_evals.spec.task import Task
 from embodied_evals.spec.vary import POSE_KEYS, Values, apply_values, scene_keys, why_not_varied, with_values
@@ -93,6 +94,11 @@ class Stage:
     def drive(self) -> Drive:
         """Of the layout's `driven` joints."""
         return Drive(self.model, self.layout.driven.ids.tolist())
+
+    @cached_property
+    def wheels(self) -> frozenset[int]:
+        """The bodies that robots roll on."""
+        return frozenset().union(*(rolling_bodies(self.raw, robot) for robot in self.layout.robots))
 
     @cached_property
     def couplings(self) -> Couplings:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from embodied_evals.scene.friction import contact_frictions, why_friction_is_hidden
+from embodied_evals.scene.layout import RobotLayout
 from embodied_evals.scene.world import Stage, World
 from embodied_evals.spec.files import Push
 from embodied_evals.spec.scene import Object
@@ -98,23 +99,37 @@ def _friction(world: World, name: str) -> float:
     return float(np.nan_to_num(frictions).max(initial=0.0))
 
 
+def _moved_start(world: World, robot: RobotLayout, level: float, random: np.random.Generator) -> dict[str, Any]:
+    name, arm = robot.thing.name, robot.arm
+    joints = world.start[0][arm.qpos] + level * random.choice([-1, 1], len(arm))
+    joints = np.clip(joints, arm.low + 1e-3, arm.high - 1e-3).tolist()
+    # A joint that the case sets by itself would stay where that puts it.
+    keys = (f"{name}.{joint.removeprefix(f'{name}_')}" for joint in arm.names)
+    singly = {key: joint for key, joint in zip(keys, joints, strict=True) if key in world.values}
+    return {f"{name}.joints": joints, **singly}
+
+
+def _where_to_push(stage: Stage, robot: RobotLayout) -> str:
+    is_free = stage.layout.body_names[robot.thing.body] in stage.layout.loose
+    return robot.thing.name if is_free else (robot.tool or robot.parts[-1]).name
+
+
 def _of_robot(stage: Stage) -> Iterator[Factor]:
-    robot, task = stage.layout.robots[0], stage.task
-    name, weight = robot.thing.name, 9.81 * stage.model.body_subtreemass[robot.thing.body]
+    robots, task = stage.layout.robots, stage.task
+    arms = [robot for robot in robots if len(robot.arm) and not robot.settings.wheels]
+    weight = 9.81 * min(stage.model.body_subtreemass[robot.thing.body] for robot in robots)
+    pushed = {f"{robot.prefix}sweep": _where_to_push(stage, robot) for robot in robots}
 
     def posed(world: World, level: float, random: np.random.Generator) -> dict[str, Any]:
-        joints = world.start[0][robot.arm.qpos] + level * random.choice([-1, 1], len(robot.arm))
-        joints = np.clip(joints, robot.arm.low + 1e-3, robot.arm.high - 1e-3).tolist()
-        # A joint that the case sets by itself would stay where that puts it.
-        keys = (f"{name}.{joint.removeprefix(f'{name}_')}" for joint in robot.arm.names)
-        singly = {key: joint for key, joint in zip(keys, joints, strict=True) if key in world.values}
-        return {f"{name}.joints": joints, **singly}
+        return {key: value for robot in arms for key, value in _moved_start(world, robot, level, random).items()}
 
     def with_push(task: Task, level: float) -> Task:
-        is_free = stage.layout.body_names[robot.thing.body] in stage.layout.loose
-        on = name if is_free else (robot.tool or robot.parts[-1]).name
-        push = Push(on=on, at=min(1.5, task.settings.time_limit / 4), duration=0.2, force=(0, 0, 0))
-        return _derived(task, "push", pushes=task.settings.pushes | {"sweep": push})
+        at = min(1.5, task.settings.time_limit / 4)
+        pushes = {name: Push(on=on, at=at, duration=0.2, force=(0, 0, 0)) for name, on in pushed.items()}
+        return _derived(task, "push", pushes=task.settings.pushes | pushes)
+
+    def shoved(_: World, newtons: float, random: np.random.Generator) -> dict[str, Any]:
+        return {f"{name}.force": (newtons * _heading(random)).tolist() for name in pushed}
 
     positions = ["*_pos", "qpos"] if task.settings.control.action == "actuator" else ["*_pos"]
 
@@ -123,10 +138,10 @@ def _of_robot(stage: Stage) -> Iterator[Factor]:
             task, "noise", noise=task.settings.noise | {key: task.settings.noise.get(key, 0.0) for key in positions}
         )
 
-    if not robot.settings.wheels:
+    if arms:
         yield Factor("start", (0.0, 0.05, 0.1, 0.2, 0.4), posed, "rad", 0.0)
     forces = [float(f"{weight * share:.2g}") for share in (0, 0.1, 0.25, 0.5, 1, 2)]
-    yield Factor("push", forces, lambda _, n, r: {"sweep.force": (n * _heading(r)).tolist()}, "N", 0.0, with_push)
+    yield Factor("push", forces, shoved, "N", 0.0, with_push)
     levels = (0.0, 0.001, 0.003, 0.01, 0.03)
     yield Factor(
         "noise", levels, lambda _, level, r: {f"noise.{key}": level for key in positions}, "m or rad", 0.0, with_noise
