@@ -6,7 +6,7 @@ import gymnasium
 import mujoco
 import numpy as np
 import pytest
-from helpers import SHARED, TABLE, run, task_file, trial, write
+from helpers import SHARED, TABLE, needs_gl, run, task_file, trial, write
 from plain_mujoco import CLOTH, departure, generated
 
 import embodied_evals as ee
@@ -133,6 +133,7 @@ def test_gravity_compensation_leaves_a_passive_link_its_weight(engine):
         '<compiler boundmass="3" boundinertia="1" fusestatic="true" discardvisual="true"/>',
         '<default><geom gap="0.1" solmix="9" friction="1 1 1" fluidshape="ellipsoid"/><joint damping="9"/></default>',
         '<option gravity="0 0 0"/>',
+        '<option iterations="1" ls_iterations="1"/>',
         '<option><flag gravity="disable" contact="disable"/></option>',
         '<option><flag constraint="disable"/></option>',
     ],
@@ -365,3 +366,61 @@ def test_a_joint_that_a_rope_drives_is_held_to_its_range():
     assert (
         "f position" in trial(cart(mode="actuator", robot=robot, settings=limits, **parts), lambda obs: [-1])[0].reason
     )
+
+
+def with_object(text, **settings):
+    thing = {"model": str(write("thing.xml", f"<mujoco>{text}</mujoco>")), "pos": [0, 2, 1]}
+    return cart({"thing": thing | settings})
+
+
+PINNED = '<equality><weld body1="ball" relpose="0 0 0 1 0 0 0"/></equality>'
+BALL = '<body name="ball"><joint type="free" damping="5"/><geom size=".05" mass="1"/>{}</body>'
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f'<worldbody><geom size=".1" pos="0 0 -1"/>{BALL.format("")}</worldbody>', "a loose body beside other"),
+        (f'<option density="1000"/><worldbody>{BALL.format("")}</worldbody>', "sets density"),
+        (f'<worldbody><geom type="plane" size="1 1 1"/>{BALL.format("")}</worldbody>', "holds a plane"),
+        (
+            f"<worldbody>{BALL.format('')}</worldbody>{PINNED}",
+            "would pull it back",
+        ),
+    ],
+)
+def test_an_object_that_could_not_be_as_written_is_refused(text, message):
+    with pytest.raises(ee.InputError, match=message):
+        run(with_object(text))
+
+
+def test_an_object_keeps_its_free_joints_damping_and_its_parts_stay_apart_when_it_is_bolted():
+    text = "<worldbody>{}</worldbody>".format(BALL.format('<body><joint/><geom size=".05" mass="1e-3"/></body>'))
+    assert trial(with_object(text))[1]["objects/thing/vel"][-1, 2] == pytest.approx(-9.81 / 5, rel=0.02)
+    assert not trial(with_object(text, fixed=True))[0].invalid
+
+
+def test_a_case_keeps_the_relative_pose_that_a_weld_states():
+    world = '<body name="hook" pos="0 1 1"/><body name="cup" pos="0 1 1"><freejoint/><geom size=".1"/></body>'
+    weld = '<equality><weld body1="hook" body2="cup" relpose="0 0 0 0.966 0.259 0 0"/></equality>'
+    episode = trial(cart(world=world, tail=weld, settings={"cases": [{"hook.x": 0.001}]}))[1]
+    assert episode["objects/cup/quat"][-1] == pytest.approx([0.966, 0.259, 0, 0], abs=0.01)
+
+
+def test_a_robots_priority_gives_no_more_friction_than_an_object_has():
+    ramp = '<geom type="box" size=".5 .5 .01" pos="0 2 0" euler="50 0 0" priority="1" friction="2"/>'
+    tile = {"box": [0.1, 0.1, 0.01], "pos": [0, 1.9885, 0.2097], "rpy": ["deg(50)", 0, 0]}
+    path = trial(cart({"tile": tile}, parts=ramp, settings={"time_limit": 0.5}))[1]["objects/tile/pos"]
+    slid = 9.81 * (np.sin(np.radians(50)) - np.cos(np.radians(50))) * 0.5**2 / 2
+    assert np.linalg.norm(path[-1] - path[0]) == pytest.approx(slid, rel=0.15)
+
+
+@needs_gl
+def test_a_camera_sees_a_cloth():
+    cameras = {"top": {"pos": [0.51, 0.01, 1], "size": [8, 8], "fov": 0.02, "depth": True}}
+    depths = []
+    run(
+        cart(world=CLOTH.replace(".006", ".5"), settings={"cameras": cameras, "time_limit": 0.25}),
+        lambda obs: depths.append(obs["top_depth"][4, 4]) or [0],
+    )
+    assert depths[0] == pytest.approx(0.495, abs=0.01)

@@ -95,7 +95,7 @@ class Painter:
         self._looks.dress(world)
         self._light = 1.0 if self._for_people else world.light
         self._data.qpos = qpos
-        for compute in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
+        for compute in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight, mujoco.mj_flex, mujoco.mj_tendon):
             compute(self._model, self._data)
 
     def picture(self, camera: str | mujoco.MjvCamera, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:

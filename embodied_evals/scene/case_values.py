@@ -13,6 +13,7 @@ from embodied_evals.scene.friction import why_friction_is_hidden
 from embodied_evals.scene.layout import Layout, Thing
 from embodied_evals.scene.rotations import camera_orientation, multiply, orientation
 from embodied_evals.scene.shapes import add_shapes, color
+from embodied_evals.scene.ties import has_relative_pose, is_weld_of_bodies
 from embodied_evals.spec.scene import Camera, Object, Scene, Zone
 from embodied_evals.spec.vary import Values, with_values
 
@@ -78,11 +79,13 @@ def _move(model: mujoco.MjModel, layout: Layout, own: Thing, old: Zone, new: Zon
     if own.name in layout.loose:
         pose = slice(layout.loose[own.name][0], layout.loose[own.name][0] + 7)
         model.qpos0[pose] = model.qpos_spring[pose] = *pos, *quat
-    is_weld = (model.eq_type == mujoco.mjtEq.mjEQ_WELD.value) & (model.eq_objtype == mujoco.mjtObj.mjOBJ_BODY.value)
-    for weld in np.flatnonzero(is_weld):
-        if own.body in model.body_rootid[[model.eq_obj1id[weld], model.eq_obj2id[weld]]]:
-            # Without a relative pose, `mj_setConst` takes the one that the bodies have.
-            model.eq_data[weld, 6:10] = 0
+
+
+def relax_welds(model: mujoco.MjModel, spec: mujoco.MjSpec) -> None:
+    """For a weld whose file gives no relative pose, `mj_setConst` then takes the one that its bodies have."""
+    for index, tie in enumerate(spec.equalities):
+        if is_weld_of_bodies(tie) and not has_relative_pose(tie):
+            model.eq_data[index, 6:10] = 0
 
 
 def relax_tendons(model: mujoco.MjModel, spec: mujoco.MjSpec, data: mujoco.MjData) -> None:

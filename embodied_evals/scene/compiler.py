@@ -122,6 +122,14 @@ def _confine_options(scene: Scene, robot: RobotBuilder) -> Iterator[InputError]:
     if has_motion and not robot.is_whole_scene:
         robot.is_weightless = options.confine_weightlessness(robot.spec, robot.options)
         leaking += options.for_all_bodies(robot.options)
+        changes = {
+            "The robot's file turns gravity off. The scene has gravity, and the robot is held up.": robot.is_weightless,
+            "The air of the robot's file drags on the task's objects too.": options.has_air(robot.options),
+            "The task's objects need more solver iterations than the robot's file allows, and get MuJoCo's default.": (
+                options.give_the_solver_time(robot.options)
+            ),
+        }
+        robot.repairs += [Repair(text) for text, is_so in changes.items() if is_so]
     if leaking:
         cause = f"the robot's file sets {words.listed(leaking)} in its <option>, for all that the task adds too."
         advice = "Take that out of the file, or write the objects into it."

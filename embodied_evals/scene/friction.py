@@ -61,11 +61,18 @@ def why_friction_is_hidden(model: mujoco.MjModel, layout: Layout, name: str, fri
 
 
 def _given(model: mujoco.MjModel, layout: Layout, scene: Scene) -> np.ndarray:
-    """For each geom, the friction that its object was given, or infinity. Shape (geoms,)."""
+    """For each geom, the friction that its object was given, or infinity. Shape (geoms,).
+
+    Where the smaller friction counts, the 1 that our own things have by default counts against any priority too.
+    """
     given = np.full(model.ngeom, np.inf)
     for name, thing in scene.objects.items():
         if thing.friction is not None:
             given[list(layout.things[name].geoms)] = thing.friction
+        elif not thing.model and _takes_the_smaller(model):
+            given[list(layout.things[name].geoms)] = 1.0
+    if scene.floor is not None and _takes_the_smaller(model):
+        given[list(layout.things["floor"].geoms)] = 1.0
     return given
 
 

@@ -31,6 +31,8 @@ def isolate(spec: mujoco.MjSpec) -> None:
     for kind in _DEFAULTS:
         copy_settings(getattr(plain.default, kind), getattr(spec.default, kind))
     _write_actuator_options(spec)
+    # Sensors do not act on the motion, and one that is off would read as 0.
+    spec.option.disableflags &= ~mujoco.mjtDisableBit.mjDSBL_SENSOR.value
     for index, tendon in enumerate(spec.tendons):
         tendon.name = tendon.name or f"unnamed_tendon{index}"
 

@@ -82,6 +82,11 @@ def confine_weightlessness(spec: mujoco.MjSpec, stated: Options) -> bool:
     flag = _DISABLE.mjDSBL_GRAVITY.value
     if not stated.get("disableflags", 0) & flag and np.any(stated.get("gravity", _EARTH)):
         return False
+    passive = int(_DISABLE.mjDSBL_SPRING | _DISABLE.mjDSBL_DAMPER)
+    if stated.get("disableflags", 0) & passive == passive:
+        # MuJoCo then leaves out all passive forces, with those that would hold the bodies up.
+        stated["gravity"] = np.zeros(3)
+        return False
     stated["disableflags"] = stated.get("disableflags", 0) & ~flag
     stated["gravity"] = _EARTH
     for body in spec.bodies[1:]:
@@ -91,11 +96,24 @@ def confine_weightlessness(spec: mujoco.MjSpec, stated: Options) -> bool:
     return True
 
 
+def has_air(stated: Options) -> bool:
+    return any(stated.get(key, 0) for key in _LIKE_AIR)
+
+
+def give_the_solver_time(stated: Options) -> bool:
+    """A file made for training may cut the solver short, and a stack of boxes then bursts. Returns whether it did."""
+    plain = mujoco.MjOption()
+    cut_short = [key for key in ("iterations", "ls_iterations") if stated.get(key, np.inf) < getattr(plain, key)]
+    for key in cut_short:
+        stated[key] = getattr(plain, key)
+    return bool(cut_short)
+
+
 def for_all_bodies(stated: Options) -> Iterator[str]:
     """The options that would change how the task's objects move, and cannot be kept to the file's own bodies."""
     if np.linalg.norm(stated.get("gravity", _EARTH) - _EARTH) > 0.25:
         yield "gravity"
-    if any(stated.get(key, 0) for key in _LIKE_AIR) and np.any(stated.get("wind", 0)):
+    if has_air(stated) and np.any(stated.get("wind", 0)):
         yield "wind"
     yield from (key for key, most in _LIKE_AIR.items() if stated.get(key, 0) > most)
     yield from _flags(stated.get("enableflags", 0), mujoco.mjtEnableBit, ["override"])

@@ -29,6 +29,7 @@ from embodied_evals.scene.robot_files import known, read_robot
 from embodied_evals.scene.rotations import axes, orientation
 from embodied_evals.scene.servos import Servos, ServoSettings
 from embodied_evals.scene.strength import within_strength
+from embodied_evals.scene.ties import why_it_cannot_be_placed
 from embodied_evals.spec.robot import NO_LIMIT
 from embodied_evals.spec.task import Task
 
@@ -216,6 +217,8 @@ class RobotBuilder:
         is_placed = any(robot.pos) or any(robot.rpy) or robot.quat != (1, 0, 0, 0)
         if not is_placed:
             return
+        if cause := why_it_cannot_be_placed(spec):
+            self._unmet.append(InputError(cause, self.source.place("pos")))
         turn = orientation(robot.quat, robot.rpy)
         for joint in spec.joints:
             if joint.type == FREE and joint.name in self.start.positions and joint.parent.name in self.roots:

@@ -34,3 +34,21 @@ def tied_bodies(model: mujoco.MjModel) -> Iterator[list[int]]:
         wraps = slice(first, first + count)
         sites = model.wrap_objid[wraps][model.wrap_type[wraps] == mujoco.mjtWrap.mjWRAP_SITE.value]
         yield model.site_bodyid[sites].tolist()
+
+
+def is_weld_of_bodies(tie: mujoco.MjsEquality) -> bool:
+    return tie.type == mujoco.mjtEq.mjEQ_WELD and tie.objtype == mujoco.mjtObj.mjOBJ_BODY
+
+
+def has_relative_pose(weld: mujoco.MjsEquality) -> bool:
+    """Without one, MuJoCo takes the pose in which the bodies are."""
+    return bool(weld.data[6:10].any())
+
+
+def why_it_cannot_be_placed(spec: mujoco.MjSpec) -> str | None:
+    """A model may be welded to a place in the world's own coordinates."""
+    for tie in spec.equalities:
+        is_to_world = not {tie.name1, tie.name2}.isdisjoint(["", "world"])
+        if is_weld_of_bodies(tie) and has_relative_pose(tie) and is_to_world and tie.active:
+            return "the model has a weld to the world with a `relpose`, which would pull it back. Remove the `relpose`."
+    return None

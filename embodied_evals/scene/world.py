@@ -10,7 +10,7 @@ import mujoco
 import numpy as np
 
 from embodied_evals.errors import InputError, Place, unknown
-from embodied_evals.scene.case_values import refusals, relax_tendons, set_case_values, set_materials
+from embodied_evals.scene.case_values import refusals, relax_tendons, relax_welds, set_case_values, set_materials
 from embodied_evals.scene.compiler import assemble
 from embodied_evals.scene.contact_pairs import model_with_spare_pairs, set_pairs, spare_pairs_for
 from embodied_evals.scene.controls import Controls
@@ -297,6 +297,8 @@ class World:
         model = copy.copy(model_with_spare_pairs(stage, spare_pairs_for([self])) if model is stage.model else model)
         set_case_values(model, stage.layout, stage.scene, self.scene, self.values)
         set_pairs(model, self)
+        if model.neq and self.values:
+            relax_welds(model, stage.spec)
         if self.placements:
             place(model, self.placements)
         mujoco.mj_setConst(model, stage.data)

@@ -44,6 +44,12 @@ def own_timestep(model: bytes) -> float | None:
     return next((float(step) for step in reversed(steps) if step), None)
 
 
+def is_bolted_to_the_world(name: str, assets: Assets) -> bool:
+    """Whether a gathered URDF has a link named `world`, from which nothing floats."""
+    joints = ElementTree.fromstring(assets[name]).findall("joint")
+    return "world" in urdf_links(name, assets) and all(joint.get("type") != "floating" for joint in joints)
+
+
 def urdf_links(name: str, assets: Assets) -> list[str]:
     """The names of a gathered model's links. MJCF has none."""
     return [link.attrib["name"] for link in ElementTree.fromstring(assets[name]).findall("link")]

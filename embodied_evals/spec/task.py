@@ -23,7 +23,7 @@ from embodied_evals.spec.formula import Temporal, calls, conjuncts, reach
 from embodied_evals.spec.ledger import CodeDigest
 from embodied_evals.spec.library import SUFFIXES, existing_file, locate
 from embodied_evals.spec.meshes import gather_mesh_object
-from embodied_evals.spec.models import gather_model, own_timestep, urdf_links
+from embodied_evals.spec.models import gather_model, is_bolted_to_the_world, own_timestep, urdf_links
 from embodied_evals.spec.redaction import Redactor
 from embodied_evals.spec.regrading import InForce, regraded_scene, regraded_settings
 from embodied_evals.spec.robot import Robot
@@ -226,7 +226,7 @@ def _gather_models(scene: Scene, source: Document, assets: Assets) -> Scene:
             objects[name] = thing.model_copy(update={"mesh": gather_mesh_object(thing, place, assets)})
         elif thing.model:
             model = gather_model(thing.model, place, assets, thing.arguments, concave=not thing.convex)
-            is_bolted = "fixed" not in thing.model_fields_set and "world" in urdf_links(model, assets)
+            is_bolted = "fixed" not in thing.model_fields_set and is_bolted_to_the_world(model, assets)
             objects[name] = thing.model_copy(update={"model": model, "fixed": thing.fixed or is_bolted})
     steps = [own_timestep(assets[robot.model]) for robot in robots.values()]
     timestep = scene.timestep or (min(step or DEFAULT_TIMESTEP for step in steps) if any(steps) else None)
