@@ -12,7 +12,8 @@ test: .venv/.test
 	$(BIN)/pytest -n auto -q -m 'not slow'
 
 slow-test: .venv/.test
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -n auto -q -m slow --ignore tests/test_cluster.py
+	$(BIN)/pytest -q -m slow tests/test_cluster.py
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -46,7 +47,7 @@ wheel-test: .venv/.base
 # It runs the main commands there, and then the tests of the parts that lean most on other packages.
 LOWEST := .venv/lowest
 EXTRAS := pybullet menagerie onnx ray video
-LOWEST_TESTS := adapters chat cli environments files format log_formats replay robots servers tables
+LOWEST_TESTS := adapters chat cli environments files format log_formats meshes model_files replay robots servers tables
 
 lowest-test: $(BIN)/uv
 	rm -rf $(LOWEST) && $(PYTHON) -m venv $(LOWEST)

@@ -9,11 +9,16 @@ from helpers import EXAMPLE, HAS_GL, ROOT, follow
 
 PAGES = sorted([*(ROOT / "docs").glob("*.md"), ROOT / "README.md"])
 WITH_A_BROWSER = "monitoring.md"  # test_monitor.py follows it.
+WITH_LONG_RUNS = "compare.md", "reports.md", "incidents.md", "tutorial.md"
 
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if EXAMPLE.search(page.read_text()) and page.name != WITH_A_BROWSER],
+    [
+        pytest.param(page, marks=[pytest.mark.slow] if page.name in WITH_LONG_RUNS else [])
+        for page in PAGES
+        if EXAMPLE.search(page.read_text()) and page.name != WITH_A_BROWSER
+    ],
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page):

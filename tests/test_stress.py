@@ -102,6 +102,7 @@ def test_a_perturbation_that_does_not_fit_says_what_it_needs():
         ee.sweep("reach", "idle", "light")
 
 
+@pytest.mark.slow
 def test_a_real_search_is_repeatable_is_no_sample_and_promotes(visit):
     objects = {"mark": {"sphere": 0.01, "pos": [2, 2, 1], "fixed": True}}
     vary = {"mark.x": {"uniform": [2, 3]}, "mark.y": {"normal": [2, 0.1]}}
