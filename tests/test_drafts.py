@@ -168,3 +168,119 @@ def test_the_expert_moves_the_cube_with_makers_robots_as_drafted(file):
     project = ee.init(robot=SHARED / "robots" / file, gripper=hand)
     assert project.task.stem.endswith("cube-to-tray") and "gains" not in yaml.safe_load(project[0].read_text())
     assert passes(run(project.task, "expert", cases=10, seed=11)) >= 9
+
+
+DRONE = """<mujoco><worldbody>
+<body name="drone" pos="0 0 1"><freejoint/><geom size="0.1" mass="1"/><site name="rotor"/></body></worldbody>
+<actuator><motor name="thrust" site="rotor" gear="0 0 1 0 0 0" ctrlrange="0 20"/></actuator></mujoco>"""
+
+WALKER = """<mujoco><worldbody><geom name="ground" type="plane" size="2 2 0.1"/>
+<body name="torso" pos="0 0 0.5"><geom type="box" size="0.1 0.1 0.05"/>
+<joint type="slide" axis="1 0 0"/><joint type="slide" axis="0 0 1"/><joint axis="0 1 0"/>{legs}</body>
+</worldbody><actuator>{motors}</actuator></mujoco>""".format(
+    legs="".join(
+        f"""<body name="thigh{n}" pos="0 {y} 0"><joint name="hip{n}" axis="0 1 0" range="-60 60"/>
+        <geom type="capsule" size="0.02" fromto="0 0 0 0 0 -0.2"/>
+        <body name="shin{n}" pos="0 0 -0.25"><joint name="knee{n}" axis="0 1 0" range="0 150"/>
+        <geom type="box" size="0.15 0.02 0.01" pos="0.05 0 -0.24"/></body></body>"""
+        for n, y in enumerate((-0.1, 0.1))
+    ),
+    motors="".join(f'<motor joint="{joint}{n}"/>' for n in range(2) for joint in ("hip", "knee")),
+)
+
+RAIL = """<mujoco><include file="looks.xml"/><worldbody>{things}
+<body name="cart"><joint name="along" type="slide" axis="1 0 0" range="-1 1"/><geom size="0.05"/></body></worldbody>
+<actuator><position joint="along" kp="200" kv="20"/></actuator></mujoco>"""
+
+
+def wheel(name, parent, xyz, radius, side=1):
+    link = made_robots._link(name, f'<sphere radius="{radius}"/>', 0.1)
+    return link + made_robots._joint("continuous", parent, name, xyz, f'<axis xyz="0 {side} 0"/>')
+
+
+def on_a_caster():
+    swivel = made_robots._link("swivel", '<sphere radius="0.004"/>', 0.05)
+    swivel += made_robots._joint("continuous", "body", "swivel", "-0.09 0 -0.015", '<axis xyz="0 0 1"/>')
+    parts = wheel("right", "body", "0 -0.1 0", 0.04, -1) + swivel + wheel("roller", "swivel", "-0.01 0 -0.015", 0.01)
+    return chassis(parts + wheel("left", "body", "0 0.1 0", 0.04))
+
+
+def on_four_wheels():
+    places = ["0.07 0.1 0", "-0.07 -0.1 0", "-0.07 0.1 0", "0.07 -0.1 0"]
+    return chassis("".join(wheel(f"w{n}", "body", xyz, 0.04, (-1) ** n) for n, xyz in enumerate(places)))
+
+
+def chassis(parts):
+    body = made_robots._link("body", '<box size="0.16 0.1 0.03"/>', 1.5, "-0.03 0 0.01")
+    return f'<robot name="base">{body}{parts}</robot>'
+
+
+def test_a_robot_without_joints_keeps_its_files_and_is_told_of_the_actuator_mode(monkeypatch):
+    monkeypatch.setattr(picture, "draw_start", lambda stage: b"picture")
+    project = ee.init(robot=write("drone.xml", DRONE))
+    assert [file.name for file in project] == ["drone.yaml", "drone.png"]
+    assert (project.task, project.exit_status) == (None, 3) and "action: actuator" in project.notes[0]
+
+
+def test_a_planar_base_is_not_set_free_and_no_home_puts_a_foot_in_the_ground():
+    draft = drafted(WALKER)
+    assert draft.is_mobile and not {"floating", "home"} & keys(draft).keys()
+
+
+@pytest.mark.parametrize(("make", "casters"), [(on_a_caster, 2), (on_four_wheels, 0)])
+def test_a_base_gets_its_wheels_and_its_casters_are_passive(make, casters):
+    found = keys(drafted(make(), name="base.urdf"))
+    assert found["wheels"] == {"radius": 0.04, "track": 0.2}
+    assert len(found.get("passive", [])) == casters
+    assert all(joint.startswith(("swivel", "roller")) for joint in found.get("passive", []))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [on_a_caster, on_four_wheels])
+def test_a_base_with_a_caster_or_four_wheels_drives(make):
+    project = ee.init(robot=write("base.urdf", make()))
+    assert (project.task.stem, passes(project.experiment), project.exit_status) == ("base-drive", 5, 0)
+
+
+def test_a_hand_sits_on_the_flange_and_its_faults_are_told():
+    hand = """<mujoco><worldbody><body name="palm"><geom type="box" size="0.03 0.03 0.02" pos="0 0 0.08"/>
+    <site name="tcp_marker" pos="0.2 0 0.1"/><site name="ee_z" pos="0 0 0.3"/>
+    <body name="finger" pos="0 0 0.1"><joint name="bend" axis="1 0 0" range="0 0.7"/><geom size="0.01"/></body>
+    <body name="thumb" pos="0 0 0.1"><joint name="curl" axis="1 0 0" range="0 0.7"/><geom size="0.01"/></body>
+    </body></worldbody></mujoco>"""
+    draft = drafted(made_robots.bare_arm(), hand)
+    robot = draft.mockup
+    robot.pose(robot.start)
+    palm = robot.seen_from(robot.model.body("plate").id, robot.surface([robot.model.body("hand_palm").id]))
+    assert palm[:, 0].min() == pytest.approx(0.02, abs=1e-3)
+    assert tool_frame(draft, "plate")[0] == pytest.approx([0.07, 0, 0], abs=1e-3)
+    assert 'angle="radian"' in draft.notes[0] and "No gripper was found in hand.xml" in draft.notes[1]
+
+
+@pytest.mark.slow
+def test_a_scene_with_no_file_of_its_robot_is_drafted_as_it_is():
+    write("looks.xml", '<mujoco><asset><material name="plain"/></asset></mujoco>')
+    rail = '<geom name="rail" type="box" size="1 0.01 0.01" pos="0 0 -0.2"/>'
+    project = ee.init(robot=write("rail.xml", RAIL.format(things=rail)))
+    assert (project.task.stem, passes(project.experiment), project.exit_status) == ("rail-move-joint", 1, 0)
+    assert "whole scene, with rail" in project.notes[0] and "looks.xml" not in str(project.notes)
+
+
+@pytest.mark.slow
+def test_a_task_whose_cases_are_invalid_is_never_chosen_and_the_command_says_so():
+    write("looks.xml", "<mujoco/>")
+    write("stuck.xml", RAIL.format(things='<geom name="wall" type="box" size="0.1 0.1 0.1" pos="0.1 0 0"/>'))
+    told = command("init", "--robot", "stuck.xml", status=3)
+    assert "overlap" in told and "passes no drafted task" in told
+    assert Path("scenes/robots/stuck.yaml").exists() and not Path("tasks").exists()
+
+
+def test_a_second_arm_is_not_parked_in_what_the_arms_share():
+    post = '<body name="post"><geom type="box" size="0.08 0.08 0.15" pos="0.3 -0.35 0.15"/></body>'
+    text = made_robots.two_arms().replace("<worldbody>", f'<worldbody><body name="torso">{post}')
+    draft = drafted(text.replace("</worldbody>", "</body></worldbody>"))
+    model = mujoco.MjModel.from_xml_path("robot.xml")
+    data = mujoco.MjData(model)
+    data.qpos[[*range(6), *range(8, 14)]] = keys(draft)["home"]
+    mujoco.mj_forward(model, data)
+    assert data.ncon == 0

@@ -40,7 +40,8 @@ def command(
             terminal.say("wrote ", str(file))
     if robot is not None:
         _tell_of_draft(project, as_json)
-    elif as_json:
+        raise typer.Exit(project.exit_status)
+    if as_json:
         terminal.print_json({"files": list(map(str, project))})
     else:
         terminal.say()
@@ -55,7 +56,7 @@ def _tell_of_draft(project: Project, as_json: bool) -> None:
     if as_json:
         task = str(project.task) if project.task else None
         about = {"task": task, "policy": project.policy, "notes": project.notes, "run": summary}
-        terminal.print_json({"files": list(map(str, project)), **about})
+        terminal.print_json({"files": list(map(str, project)), "passed": not project.exit_status, **about})
         return
     for note in project.notes:
         terminal.say((note, "yellow"))
@@ -63,6 +64,8 @@ def _tell_of_draft(project: Project, as_json: bool) -> None:
         terminal.say()
         print_summary(summary)
     terminal.say()
+    if project.exit_status:
+        terminal.say(("The robot passes no drafted task. The files are kept, for you to go on from.", "bold red"))
     terminal.say(f"Read the comments in {project[0]}: they say what to check.")
     if project.task:
         terminal.suggest(["run", project.task, "--policy", project.policy], ["check", project.task])

@@ -18,6 +18,10 @@ from embodied_evals.scene.joints import HINGE
 
 _FLANGE_NAMES = ("attach", "tool0", "flange", "tcp", "tool", r"(^|[\W_])eef?($|[\W_])", "effector")
 """What makers call the end of an arm, with the surest first."""
+_AXIS_MARKER = r"[\W_][xyz]([\W_]?axis)?$"
+"""How the sites end that only draw a frame's axes."""
+_BESIDE = 0.01
+"""A site that is so much further from the axis than any of the hand, in metres, is not its tool."""
 _NEARLY = 0.93
 """The cosine within which a direction is taken for one of a link's axes."""
 
@@ -57,7 +61,7 @@ def axes_along(z: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
 def find_flange(robot: Mockup, limb: Limb) -> Frame:
     """A site or link that is named like one, or else the far face of the last link. Its z points out of the arm."""
     piece = robot.rigid_with(limb.end)
-    if named := _named_end(robot, piece):
+    if named := _named_end(robot, limb, piece):
         name, origin, axes = named
         out = _outwards(robot, limb, origin)
         return Frame(name, np.zeros(3), axes_along(squared(out @ axes)))
@@ -76,13 +80,27 @@ def find_cup_face(robot: Mockup, limb: Limb, cups: list[int]) -> Frame:
     return Frame(robot.link_name(cups[0]), axes @ (*middle(local)[:2], local[:, 2].max()), axes)
 
 
-def _named_end(robot: Mockup, piece: list[int]) -> tuple[str, np.ndarray, np.ndarray] | None:
+def _named_end(robot: Mockup, limb: Limb, piece: list[int]) -> tuple[str, np.ndarray, np.ndarray] | None:
     """Its name, origin and axes."""
     model, data = robot.model, robot.data
     sites = [site for site in range(model.nsite) if model.site_bodyid[site] in piece]
+    sites = [site for site in sites if not _is_marker(robot, limb, site)]
     frames = [(model.site(site).name, data.site_xpos[site], data.site_xmat[site].reshape(3, 3)) for site in sites]
     frames += [(robot.link_name(link), data.xpos[link], robot.axes(link)) for link in reversed(piece[1:])]
     return next((each for pattern in _FLANGE_NAMES for each in frames if re.search(pattern, each[0], re.I)), None)
+
+
+def _is_marker(robot: Mockup, limb: Limb, site: int) -> bool:
+    """Whether a site is named for an axis, or is beside the limb's last piece and not ahead of it."""
+    if re.search(_AXIS_MARKER, robot.model.site(site).name, re.I):
+        return True
+    points = robot.surface(robot.rigid_with(limb.end))
+    if np.ptp(points, axis=0).max() < _BESIDE:
+        return False
+    centre = middle(points)
+    out = squared(_outwards(robot, limb, centre), nearly=1.0)
+    width = np.linalg.norm(np.cross(points - centre, out), axis=1).max()
+    return bool(np.linalg.norm(np.cross(robot.data.site_xpos[site] - centre, out)) > width + _BESIDE)
 
 
 def _outwards(robot: Mockup, limb: Limb, point: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from embodied_evals.drafting.mockup import Mockup
 from embodied_evals.scene.jaws import middle
-from embodied_evals.scene.joints import HINGE, ancestry, is_floating
+from embodied_evals.scene.joints import HINGE, SLIDE, ancestry, is_floating, joints_of
 
 _SHORTEST_LIMB = 0.25
 """A branch that is shorter, in metres, is a finger or a head."""
@@ -32,9 +32,13 @@ class Limb:
 
 
 @dataclass(frozen=True)
-class WheelPair:
+class WheeledBase:
+    """Lengths are in metres."""
+
     radius: float
     track: float
+    casters: list[int]
+    """The joints that would have a motor, and must not."""
 
 
 def find_limbs(robot: Mockup) -> list[Limb]:
@@ -42,7 +46,13 @@ def find_limbs(robot: Mockup) -> list[Limb]:
 
 
 def has_free_base(robot: Mockup) -> bool:
-    return any(is_floating(robot.model, root) for root in robot.roots)
+    """Free in space, or in a plane by slides that have no motor."""
+    model = robot.model
+    for root in robot.roots:
+        slides = [joint for joint in joints_of(model, root) if model.jnt_type[joint] == SLIDE]
+        if is_floating(model, root) or len(set(slides) - set(robot.driven)) >= 2:
+            return True
+    return False
 
 
 def stands(robot: Mockup, limbs: list[Limb]) -> bool:
@@ -62,19 +72,53 @@ def find_legs(robot: Mockup, limbs: list[Limb]) -> list[Limb]:
     ]
 
 
-def find_wheels(robot: Mockup) -> WheelPair | None:
-    """A differential drive: all that is driven is two like wheels, side by side along the base's y axis."""
-    if len(robot.driven) != 2 or not all(_is_wheel(robot, joint) for joint in robot.driven):
+def find_wheels(robot: Mockup) -> WheeledBase | None:
+    """A differential drive: but for casters, all that is driven is like wheels, on the base's left and right."""
+    robot.pose(robot.start)
+    model, base = robot.model, robot.roots[0]
+    casters = [] if robot.has_own_actuators else _caster_joints(robot)
+    wheels = [joint for joint in robot.driven if joint not in casters]
+    if len(wheels) < 2 or not all(_is_wheel(robot, joint) for joint in wheels):
         return None
-    base, bodies = robot.roots[0], robot.model.jnt_bodyid[robot.driven]
-    if (np.abs(robot.data.xaxis[robot.driven] @ robot.axes(base)[:, 1]) < 0.99).any():
+    if (np.abs(robot.data.xaxis[wheels] @ robot.axes(base)[:, 1]) < 0.99).any():
         return None
-    centres = [middle(robot.seen_from(base, robot.surface(robot.rigid_with(body)))) for body in bodies]
-    radii = [_from_axle(robot, joint).max() for joint in robot.driven]
-    ahead, track, _ = np.abs(centres[0] - centres[1])
-    if ahead > _ROUND * track or abs(radii[0] - radii[1]) > _ROUND * radii[0]:
+    shapes = [robot.surface(robot.rigid_with(body)) for body in model.jnt_bodyid[wheels]]
+    centres = np.array([middle(robot.seen_from(base, points)) for points in shapes])
+    is_left = centres[:, 1] > middle(centres)[1]
+    if not is_left.any():
         return None
-    return WheelPair(float(np.mean(radii)), float(track))
+    ahead, track, _ = np.abs(centres[is_left].mean(0) - centres[~is_left].mean(0))
+    if ahead > _ROUND * track:
+        return None
+    radius = np.mean([_from_axle(robot, joint).max() for joint in wheels])
+    return WheeledBase(float(radius), float(track), casters)
+
+
+def _caster_joints(robot: Mockup) -> list[int]:
+    """Each swivel with what it carries, and each wheel that is smaller than the others."""
+    swivels = [joint for joint in robot.driven if _is_swivel(robot, joint)]
+    casters = robot.driven_in(link for joint in swivels for link in robot.below(robot.model.jnt_bodyid[joint]))
+    wheels = [joint for joint in robot.driven if joint not in casters and _is_wheel(robot, joint)]
+    radii = {joint: _from_axle(robot, joint).max() for joint in wheels}
+    rollers = [joint for joint in wheels if radii[joint] < (1 - _ROUND) * max(radii.values())]
+    return sorted(casters + rollers)
+
+
+def _is_swivel(robot: Mockup, joint: int) -> bool:
+    """It turns without end about an upright axis, and what it carries reaches the ground."""
+    is_upright = abs(robot.data.xaxis[joint, 2]) > 0.95
+    return is_upright and _is_endless(robot, joint) and _reaches_ground(robot, joint)
+
+
+def _is_endless(robot: Mockup, joint: int) -> bool:
+    model = robot.model
+    has_no_ends = not model.jnt_limited[joint] or np.ptp(model.jnt_range[joint]) > 100
+    return bool(model.jnt_type[joint] == HINGE and has_no_ends)
+
+
+def _reaches_ground(robot: Mockup, joint: int) -> bool:
+    points = robot.surface(robot.below(robot.model.jnt_bodyid[joint]))
+    return bool(points[:, 2].min() < robot.surface(robot.links)[:, 2].min() + _FOOTING)
 
 
 def _from_axle(robot: Mockup, joint: int) -> np.ndarray:
@@ -85,14 +129,13 @@ def _from_axle(robot: Mockup, joint: int) -> np.ndarray:
 def _is_wheel(robot: Mockup, joint: int) -> bool:
     """It turns without end about a level axle, is round about it, and reaches the ground."""
     model, axle = robot.model, robot.data.xaxis[joint]
-    is_endless = not model.jnt_limited[joint] or np.ptp(model.jnt_range[joint]) > 100
-    if model.jnt_type[joint] != HINGE or not is_endless or abs(axle[2]) > 0.2:
+    if not _is_endless(robot, joint) or abs(axle[2]) > 0.2:
         return False
     points = robot.surface(robot.below(model.jnt_bodyid[joint]))
     rim = (points - robot.data.xanchor[joint]) @ np.array([np.cross(axle, (0, 0, 1)), (0, 0, 1)]).T
     radii = np.concatenate([rim.max(0), -rim.min(0)])
     is_round = radii.min() > (1 - _ROUND) * radii.max() > 0
-    return bool(is_round and points[:, 2].min() < robot.surface(robot.links)[:, 2].min() + _FOOTING)
+    return bool(is_round) and _reaches_ground(robot, joint)
 
 
 def _limbs_from(robot: Mockup, body: int) -> Iterator[Limb]:

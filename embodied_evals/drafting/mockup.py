@@ -12,6 +12,7 @@ import numpy as np
 
 from embodied_evals.scene.jaws import surface
 from embodied_evals.scene.joints import ancestry
+from embodied_evals.scene.overlaps import OVERLAP, Pair, overlaps
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.documents import Document
 from embodied_evals.spec.task import read_task
@@ -34,10 +35,23 @@ class Mockup:
     @property
     def keyframes(self) -> list[str]:
         """The names of those in the robot's own file."""
+        return [name for key in self._file().findall("keyframe/key") if (name := key.get("name"))]
+
+    @property
+    def has_own_actuators(self) -> bool:
+        """Whether its file says which joints have motors, as a URDF does not."""
+        return self._file().find("actuator/*") is not None
+
+    def _file(self) -> ElementTree.Element:
         task = self.stage.task
         assert task.scene.robot
-        file = ElementTree.fromstring(task.assets[task.scene.robot.model])
-        return [name for key in file.findall("keyframe/key") if (name := key.get("name"))]
+        return ElementTree.fromstring(task.assets[task.scene.robot.model])
+
+    def start_overlaps(self) -> set[Pair]:
+        """The robot's overlaps, with itself or its file's ground, that would make every case invalid."""
+        found = overlaps(self.model, self.data, self.start)
+        deep = {pair for pair, depth in found.items() if depth > OVERLAP and not set(pair).isdisjoint(self.links)}
+        return deep - self.stage.written_overlaps.keys()
 
     def pose(self, qpos: np.ndarray) -> None:
         self.data.qpos = qpos

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from embodied_evals.recording.experiment import Experiment
 
 _CASES = 5
+_ACTUATOR_MODE = (
+    "No task is drafted: no joint command can stand for this robot's actuators, so only a policy of yours can drive "
+    "it. Write a task with `scene: {{robot: {name}}}` and `control: {{action: actuator}}`, in which an action is "
+    "MuJoCo's `ctrl`."
+)
 
 
 class Project(list[Path]):
@@ -28,6 +33,8 @@ class Project(list[Path]):
         self.policy: str | None = None
         """That is meant to pass the task, as `run` takes it."""
         self.experiment: Experiment | None = None
+        self.exit_status = 0
+        """3 for a robot that passes no drafted task."""
 
 
 def init(
@@ -41,7 +48,7 @@ def init(
 
     `robot` and `gripper` are MJCF, URDF or xacro files, or `menagerie:NAME`. `arguments` are the robot's, for xacro;
     one whose name starts with `hand.` is the gripper's. A draft is the robot's YAML file, a picture, a scene and a
-    task, which is then run on a few cases.
+    task, which is then run on a few cases. If the robot passes no task, the files stay and `exit_status` is 3.
     """
     if robot is not None:
         return _draft(Path(folder), robot, gripper, arguments or {})
@@ -69,7 +76,10 @@ def _draft(folder: Path, robot: str | Path, gripper: str | Path | None, argument
     check_new([description, picture, folder / FOLDERS["scene"] / description.name])
 
     draft = RobotDraft(model, hand)
-    chosen, notes = rehearse(draft, name)
+    rehearsal = rehearse(draft, name)
+    chosen, notes = rehearsal.chosen, draft.notes + rehearsal.notes
+    if draft.needs_actuator_mode:
+        notes.append(_ACTUATOR_MODE.format(name=name))
     files = chosen.files(folder) if chosen else {description: draft.page(description.parent).text().encode()}
     project = Project(write_new(files), notes)
     try:
@@ -81,6 +91,9 @@ def _draft(folder: Path, robot: str | Path, gripper: str | Path | None, argument
     if chosen:
         project.task, project.policy = chosen.task_path(folder), chosen.policy(folder)
         project.experiment = run(project.task, project.policy, cases=_CASES, workers=1)
+    verdicts = project.experiment.verdicts if project.experiment else []
+    if not rehearsal.is_passed or not any(verdict.passed for verdict in verdicts):
+        project.exit_status = 3
     return project
 
 

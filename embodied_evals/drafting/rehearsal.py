@@ -70,22 +70,30 @@ def robot_path(folder: Path, name: str) -> Path:
     return folder / FOLDERS["robot"] / f"{name}.yaml"
 
 
-def rehearse(robot: RobotDraft, name: str) -> tuple[Candidate | None, list[str]]:
-    """The first candidate that passes, or else the best that runs; and why each task before it was given up."""
+@dataclass(frozen=True)
+class Rehearsal:
+    chosen: Candidate | None
+    """The first that passes, or else the best whose cases are valid."""
+    is_passed: bool
+    notes: list[str]
+    """Why each task before it was given up."""
+
+
+def rehearse(robot: RobotDraft, name: str) -> Rehearsal:
     best, most, notes = None, -1, list[str]()
     for task in draft_tasks(robot, name):
         failures = []
         for candidate in _with_remedies(Candidate(name, robot, task)):
             passed, why = _try(candidate)
             if passed == _CASES:
-                return candidate, notes
+                return Rehearsal(candidate, True, notes)
             if passed > most:
                 best, most = candidate, passed
             failures.append(why)
         if most >= _CASES - 1:
-            break
+            return Rehearsal(best, True, notes)
         notes.append(f"The robot did not pass a draft of {task.kind}: {failures[0]}")
-    return best, notes
+    return Rehearsal(best, False, notes)
 
 
 def _with_remedies(plain: Candidate) -> Iterator[Candidate]:
@@ -127,6 +135,8 @@ def _try(candidate: Candidate) -> tuple[int, str]:
         run_task = partial(run, candidate.task_path(folder), seed=_SEED, workers=1)
         try:
             verdicts = run_task(candidate.policy(folder), cases=_CASES, out=folder / "reference").verdicts
+            if invalid := next((each.invalid for each in verdicts if each.invalid), None):
+                return -1, f"{invalid}."
             failed = [each for each in verdicts if not each.passed]
             if len(failed) < len(verdicts):
                 idle = run_task("idle", cases=2, out=folder / "idle").verdicts
@@ -137,5 +147,5 @@ def _try(candidate: Candidate) -> tuple[int, str]:
     if not failed:
         return _CASES, ""
     outcomes = [each for each in (*failed[0].rules.values(), failed[0].goal) if not each.passed]
-    why = failed[0].invalid or failed[0].detail or (str(outcomes[0]) if outcomes else "unknown")
+    why = failed[0].detail or (str(outcomes[0]) if outcomes else "unknown")
     return _CASES * (len(verdicts) - len(failed)) // len(verdicts), f"{why}."

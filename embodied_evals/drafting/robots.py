@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from embodied_evals import words
+from embodied_evals.drafting.file_advice import degrees_note, included_robot_file
 from embodied_evals.drafting.frames import Frame, axes_along, find_cup_face, find_flange, squared
 from embodied_evals.drafting.grippers import FoundGripper, find_gripper
 from embodied_evals.drafting.limbs import Limb, find_legs, find_limbs, find_wheels, has_free_base, stands
@@ -32,6 +33,8 @@ _WORKING, _PARKED = (0.5, 0.6, 0.4, 0.7), (0.35, 0.45, 0.55)
 _HAND = "hand"
 _COUPLING = 0.03
 """A gripper whose base is so near its file's origin, in metres, is mounted by that origin."""
+_GAP, _SUNK = 0.012, 0.03
+"""A gripper whose back would be further off the flange, or deeper in it, in metres, is mounted by its back."""
 
 
 @dataclass(frozen=True)
@@ -75,19 +78,28 @@ class RobotDraft:
         self.gap = 0.0
         """How wide the first arm's gripper opens, in metres."""
         self.is_set_free = False
+        self.is_whole_scene = False
+        """Whether its file has furniture of its own, so that the draft can bring no table."""
+        self.notes: list[str] = []
+        """What is amiss with the files."""
         self.mockup = self._build()
+        self._check_angles(self.mockup, model)
         if hand:
             self._mount = self._find_mount(hand)
             self.mockup = self._build()
         limbs = find_limbs(self.mockup)
         self.is_mobile = has_free_base(self.mockup) or stands(self.mockup, limbs)
+        kinds = {each.kind for each in read_actuators(self.mockup.model)}
+        self.needs_actuator_mode = not self.mockup.driven or not kinds.isdisjoint((Kind.OTHER, Kind.PID))
+        """Whether it has thrusters, muscles or the like, for which no joint command can stand."""
+        if self.needs_actuator_mode:
+            return
         if self.is_mobile:
             self._describe_base()
         else:
             self._describe_arms([limb for limb in limbs if limb.joints])
         self.mockup = self._build()
         self._describe_home()
-        self.mockup = self._build()
         self._describe_limits()
         self._describe_overlaps()
 
@@ -106,34 +118,50 @@ class RobotDraft:
     def _build(self) -> Mockup:
         return Mockup(self.page(None).data, self._model.given)
 
+    def _check_angles(self, robot: Mockup, file: ModelFile) -> None:
+        if note := degrees_note(robot, Path(file.reference)):
+            self.notes.append(note)
+
     def _find_mount(self, file: ModelFile) -> Frame:
         arm, hand = self.mockup, Mockup(file.keys(), file.given)
         limbs = [limb for limb in find_limbs(arm) if limb.joints]
         if len(limbs) != 1 or find_gripper(arm, limbs[0]):
             cause = "--gripper needs a file of one arm that has no gripper yet. Leave it out, or give the bare arm."
             raise InputError(cause, Place(str(self._model.given)))
+        self._check_angles(hand, file)
         flange, base = find_flange(arm, limbs[0]), hand.data.xpos[hand.roots[0]].copy()
         if np.linalg.norm(base) < _COUPLING:
             base[:] = 0.0
         if gripper := find_gripper(hand, find_limbs(hand)[0]):
             out = hand.axes(hand.model.body(gripper.tool.name).id) @ gripper.tool.axes[:, 2]
         else:
+            self.notes.append(
+                f"No gripper was found in {file.given.name}: it has no two fingers that open by 5 mm or more under at "
+                "most four motors. It is mounted, but its joints count as the arm's until you write `gripper`."
+            )
             out = middle(hand.surface(hand.links)) - base
-        axes = flange.axes @ axes_along(squared(out) if out.any() else np.eye(3)[2]).T
+        out = squared(out) if out.any() else np.eye(3)[2]
+        back = ((hand.surface(hand.rigid_with(hand.roots[0])) - base) @ out).min()
+        if not -_SUNK < back < _GAP:
+            base += back * out
+        axes = flange.axes @ axes_along(out).T
         return Frame(flange.name, flange.pos - axes @ base, axes)
 
     def _describe_base(self) -> None:
         robot, page = self.mockup, self._found
-        if not has_free_base(robot):
+        if not robot.model.body_jntnum[robot.roots].any():
             self.is_set_free = True
             page.set("floating", True, "It has wheels or legs, and its file holds the base fixed.")
         if wheels := find_wheels(robot):
             page.set("tool", robot.link_name(robot.roots[0]), "Rules take `tool` for the base's own frame.")
             comment = "Measured from the wheels' shapes. Check them against your odometry's."
             page.set("wheels", {"radius": rounded(wheels.radius, 4), "track": rounded(wheels.track, 4)}, comment)
+            if wheels.casters:
+                comment = "These seem to be casters, which have no motor."
+                page.set("passive", [robot.joint_name(joint) for joint in wheels.casters], comment)
 
     def _describe_arms(self, limbs: list[Limb]) -> None:
-        self._refuse_a_furnished_scene(limbs)
+        self._check_for_furniture()
         hands = [self._describe_hand(limb) for limb in limbs]
         if len(hands) == 1:
             self._found.update(hands[0][0])
@@ -142,18 +170,19 @@ class RobotDraft:
             self._found.set("arms", arms, "Each is a robot of that name in rules, observations and actions.")
         self.gap = hands[0][1].gap if hands and hands[0][1] else 0.0
 
-    def _refuse_a_furnished_scene(self, limbs: list[Limb]) -> None:
+    def _check_for_furniture(self) -> None:
+        """A scene is refused only where it includes a file of the robot alone, which gives a better draft."""
         robot, model = self.mockup, self.mockup.model
         is_furniture = is_solid(model) & (model.geom_type != GEOM.mjGEOM_PLANE.value)
         bodies = sorted(set(model.geom_bodyid[is_furniture].tolist()) - set(robot.links))
-        if limbs and bodies:
-            things = words.listed([robot.link_name(body) for body in bodies], 4)
-            path = Path(self._model.reference)
-            text = path.read_text(errors="replace") if path.is_file() else ""
-            included = re.findall(r"<include\s+file=[\"']([^\"']+)", text)
-            advice = "Give the robot's own file" + (f", such as {included[0]}" if included else "")
-            cause = f"this is a whole scene, with {things}, and the draft brings its own table. {advice}."
-            raise InputError(cause, Place(str(self._model.given)))
+        if not bodies:
+            return
+        self.is_whole_scene = True
+        things = words.listed([robot.link_name(body) for body in bodies], 4)
+        if included := included_robot_file(robot, Path(self._model.reference)):
+            cause = f"this is a whole scene, with {things}, and the draft brings its own table."
+            raise InputError(f"{cause} Give the robot's own file, such as {included}.", Place(str(self._model.given)))
+        self.notes.append(f"The file is a whole scene, with {things}. It is drafted as it is, with a joint task.")
 
     def _describe_hand(self, limb: Limb) -> tuple[Page, FoundGripper | None]:
         robot, page = self.mockup, Page()
@@ -191,10 +220,21 @@ class RobotDraft:
         return [f"{stem}{number}" for number in range(1, len(limbs) + 1)]
 
     def _describe_home(self) -> None:
+        """The model's own start stays where the one found would have it overlap itself or the ground."""
         robot, keyframes = self.mockup, self._keyframes()
-        arms = [] if self.is_mobile else [arm for arm in robot.stage.layout.robots if arm.tool]
-        home = self._arm_home(keyframes) if arms else self._standing_home(keyframes)
-        self.workspace = home.workspace
+        has_tool = any(arm.tool for arm in robot.stage.layout.robots)
+        works_at_a_table = has_tool and not self.is_mobile and not self.is_whole_scene
+        home = self._arm_home(keyframes) if works_at_a_table else self._standing_home(keyframes)
+        without_home = self._found.copy()
+        self._write_home(home)
+        posed = self._build()
+        if posed.start_overlaps():
+            self._found = without_home
+        else:
+            self.mockup, self.workspace = posed, home.workspace
+
+    def _write_home(self, home: Home) -> None:
+        robot = self.mockup
         if home.keyframe:
             self._found.set("keyframe", home.keyframe, "The file's own start.")
             return
@@ -226,7 +266,7 @@ class RobotDraft:
             if np.allclose(inside_range(robot, qpos, 0.01)[columns], qpos[columns]):
                 return Home(qpos, None, name)
         qpos, legs = inside_range(robot, robot.start), find_legs(robot, find_limbs(robot))
-        return Home(stance(robot, legs, qpos) if len(legs) > 2 else qpos, None)
+        return Home(stance(robot, legs, qpos) if self.is_mobile and len(legs) > 2 else qpos, None)
 
     def _keyframes(self) -> dict[str, np.ndarray]:
         """The start that each of the file's first few gives, with `home` before the others."""

@@ -42,10 +42,12 @@ class TaskDraft:
 
 def draft_tasks(robot: RobotDraft, name: str) -> Iterator[TaskDraft]:
     """`name` is that of the robot's YAML file."""
+    if robot.needs_actuator_mode:
+        return
     first = robot.mockup.stage.layout.robots[0]
     if robot.workspace and first.fingers:
         yield _cube_to_tray(robot, name, robot.workspace)
-    if first.tool and not robot.is_mobile:
+    if first.tool and not robot.is_mobile and not robot.is_whole_scene:
         yield _reach(robot, name)
     if first.settings.wheels:
         yield _drive(robot, name)
@@ -171,7 +173,9 @@ def _safety(robot: RobotDraft) -> Page:
     limits = [limit for arm in arms for limit in (arm.arm.high, arm.max_speed, arm.arm.max_torque)]
     if not np.isfinite(np.concatenate(limits)).any():
         comment = "The robot states no limits. Once its YAML has some, add `joint_limits: within_limits(robot)`."
-        safety.set("not_too_fast", "speed(robot) < 2", f"In m/s, as an example. {comment}")
+        # The robot's speed is that of its fastest point, which on wheels is a rim.
+        moving = "tool" if arms[0].settings.wheels else "robot"
+        safety.set("not_too_fast", f"speed({moving}) < 2", f"In m/s, as an example. {comment}")
         return safety
     if not guessed:
         safety.set("joint_limits", "within_limits(robot)", _LIMITS)

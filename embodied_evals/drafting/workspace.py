@@ -209,7 +209,8 @@ class HomeFinder:
 
     def _overlaps(self, joints: np.ndarray) -> set[tuple[int, int]]:
         found = overlaps(self._robot.model, self._robot.data, self._with(joints), is_soft=False)
-        counted = self._links | self._obstacles
+        fixed = np.flatnonzero(self._robot.model.body_weldid == 0).tolist()
+        counted = self._links.union(self._obstacles, fixed)
         return {pair for pair in found if counted.issuperset(pair) and not self._links.isdisjoint(pair)}
 
     def _lasting_overlaps(self) -> set[tuple[int, int]]:
