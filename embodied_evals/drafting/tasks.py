@@ -173,9 +173,7 @@ def _safety(robot: RobotDraft) -> Page:
     limits = [limit for arm in arms for limit in (arm.arm.high, arm.max_speed, arm.arm.max_torque)]
     if not np.isfinite(np.concatenate(limits)).any():
         comment = "The robot states no limits. Once its YAML has some, add `joint_limits: within_limits(robot)`."
-        # The robot's speed is that of its fastest point, which on wheels is a rim.
-        moving = "tool" if arms[0].settings.wheels else "robot"
-        safety.set("not_too_fast", f"speed({moving}) < 2", f"In m/s, as an example. {comment}")
+        safety.set("not_too_fast", "speed(robot) < 2", f"In m/s, as an example. {comment}")
         return safety
     if not guessed:
         safety.set("joint_limits", "within_limits(robot)", _LIMITS)

@@ -126,4 +126,4 @@ def _attach(files: RobotFiles, part: RobotFiles, prefix: str, attachment: Attach
     files.acted_on += [prefix + name for name in part.acted_on]
     files.urdf_links += [prefix + name for name in part.urdf_links]
     files.max_speed |= {prefix + name: speed for name, speed in part.max_speed.items()}
-    files.repairs += [repair.prefixed(prefix) for repair in part.repairs]
+    files.repairs += [repair.prefixed(prefix, prefix.removesuffix("_")) for repair in part.repairs]
