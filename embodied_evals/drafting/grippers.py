@@ -11,8 +11,7 @@ from embodied_evals.drafting.limbs import Limb
 from embodied_evals.drafting.mockup import Mockup
 from embodied_evals.scene.actuators import read_actuators
 from embodied_evals.scene.jaws import fingertip, middle, settled
-from embodied_evals.scene.joints import HINGE, ancestry, mimics
-from embodied_evals.scene.ties import reached_from
+from embodied_evals.scene.joints import HINGE, ancestry, coupled_to
 
 _MOST_MOTORS = 4
 """A hand with more is no gripper, and no one command opens it."""
@@ -113,11 +112,11 @@ class _Fingers:
     def _motors(self) -> list[dict[int, float]]:
         """The joints that move as one, each with the sign of its motion."""
         model, motors = self._robot.model, list[dict[int, float]]()
-        signs = {joint: np.sign(by) for each in read_actuators(model) for joint, by in each.coefficients.items()}
-        ties = [set(pair) for pair in mimics(model)] + [set(each.coefficients) for each in read_actuators(model)]
+        transmissions = [each.coefficients for each in read_actuators(model)]
+        signs = {joint: np.sign(by) for each in transmissions for joint, by in each.items()}
         for joint in self._joints:
             if not any(joint in motor for motor in motors):
-                tied = reached_from([joint], ties)
+                tied = coupled_to(model, [joint], transmissions)
                 motors.append({each: signs.get(each, 1.0) for each in self._joints if each in tied})
         return motors
 

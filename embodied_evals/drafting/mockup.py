@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from embodied_evals.scene.jaws import surface
-from embodied_evals.scene.joints import ancestry
+from embodied_evals.scene.joints import carried_by
 from embodied_evals.scene.overlaps import OVERLAP, Pair, overlaps
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.documents import Document
@@ -72,7 +72,7 @@ class Mockup:
 
     def below(self, body: int) -> list[int]:
         """A link and all that it carries."""
-        return [link for link in self.links if body in ancestry(self.model, link)]
+        return sorted(set(carried_by(self.model, body)).intersection(self.links))
 
     def rigid_with(self, body: int) -> list[int]:
         """The links that are one piece with a link."""

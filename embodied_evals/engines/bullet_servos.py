@@ -7,8 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from embodied_evals.scene.actuators import UNLIMITED
-from embodied_evals.scene.joints import HINGE, mimics
-from embodied_evals.scene.ties import reached_from
+from embodied_evals.scene.joints import HINGE, coupled_to
 from embodied_evals.scene.world import Stage
 
 # Inertia that is added to a link, not to its joint, is felt by that joint at no less than about this share.
@@ -19,7 +18,6 @@ def unsupported_actuators(stage: Stage) -> Iterator[str]:
     """PyBullet gets a servo for each joint, so each actuator must come to the same as that."""
     if stage.task.settings.control.action == "actuator":
         yield "the action mode `actuator`"
-    couplings = [set(pair) for pair in mimics(stage.model)]
     for actuator in stage.drive.actuators:
         joints = list(actuator.coefficients)
         others = [each for each in stage.drive.servos if each is not actuator and each.coefficients.keys() & joints]
@@ -29,7 +27,7 @@ def unsupported_actuators(stage: Stage) -> Iterator[str]:
             yield f"the actuator {actuator.name!r}, which drives no joint"
         elif actuator.lags:
             yield f"the lag of the actuator {actuator.name!r}"
-        elif not reached_from(joints[:1], couplings).issuperset(joints):
+        elif not coupled_to(stage.model, joints[:1]).issuperset(joints):
             yield f"an actuator on the tendon {stage.model.tendon(actuator.tendon).name!r}, which several joints share"
         elif others and actuator in stage.drive.servos and actuator.force_range != UNLIMITED:
             yield f"the force range of {actuator.name!r}, which is one of several servos on its joint"

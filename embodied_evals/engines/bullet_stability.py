@@ -12,7 +12,7 @@ import mujoco
 import numpy as np
 
 from embodied_evals.engines import bullet_joints as joints
-from embodied_evals.scene.joints import HINGE, SLIDE
+from embodied_evals.scene.joints import HINGE, SLIDE, joints_of
 from embodied_evals.scene.world import Stage
 
 # A mode grows where g is above 2.
@@ -71,8 +71,7 @@ def _mass_matrices(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[np.ndarr
         mujoco.mj_jacBodyCom(model, data, linear, angular, body)
         principal = data.ximat[body].reshape(3, 3).T @ angular
         links += model.body_mass[body] * linear.T @ linear + principal.T * model.body_inertia[body] @ principal
-        first = model.body_jntadr[body]
-        for joint in range(first, first + model.body_jntnum[body]):
+        for joint in joints_of(model, body):
             dof = model.jnt_dofadr[joint]
             # A body's later joints do not turn the links of its earlier ones.
             is_before = np.arange(model.nv) <= dof

@@ -17,6 +17,7 @@ from embodied_evals.grading.trace import JointTable, MissingEvidence, Trace
 from embodied_evals.recording.dense import Dense
 from embodied_evals.recording.episode import End, Episode
 from embodied_evals.recording.streams import Streams, split_channel
+from embodied_evals.scene.joints import mimic_equalities
 from embodied_evals.scene.layout import Thing
 from embodied_evals.scene.rotations import axes, orientation
 from embodied_evals.scene.world import Stage, World
@@ -92,7 +93,7 @@ def _outrun(times: np.ndarray, angles: np.ndarray, speeds: np.ndarray, step: flo
 
 def _follow_leaders(model: mujoco.MjModel, qpos: np.ndarray) -> None:
     """Where a mimic joint is missing, put it where its coupling says. `qpos` has shape (nq, N)."""
-    for index in np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value) & (model.eq_obj2id >= 0)):
+    for index in mimic_equalities(model):
         follower, leader = model.jnt_qposadr[[model.eq_obj1id[index], model.eq_obj2id[index]]]
         coupled = model.qpos0[follower] + np.polyval(model.eq_data[index, 4::-1], qpos[leader] - model.qpos0[leader])
         qpos[follower] = np.where(np.isnan(qpos[follower]), coupled, qpos[follower])

@@ -9,7 +9,7 @@ import mujoco
 
 from embodied_evals.errors import InputError
 from embodied_evals.scene.actuators import Kind, read_actuators
-from embodied_evals.scene.joints import ancestry
+from embodied_evals.scene.joints import ancestry, carried_by
 from embodied_evals.scene.robot_files import known, locate_frame
 from embodied_evals.scene.rotations import orientation
 from embodied_evals.scene.shapes import intangible
@@ -75,7 +75,7 @@ def divide(
             if chain[0] in others:
                 raise InputError("this tool is on the way to another arm's tool.", settings[index][2].place("tool"))
             top = [body for body in chain if body not in others][-1]
-            owners |= {link: index for link in links if top in ancestry(model, model.body(link).id)}
+            owners |= {model.body(body).name: index for body in carried_by(model, top)}
     adhesive = {model.body(each.bodies[0]).name for each in read_actuators(model) if each.kind is Kind.SUCTION}
     arms = []
     for index, (name, own, at) in enumerate(settings):

@@ -8,7 +8,7 @@ from collections.abc import Collection
 import mujoco
 import numpy as np
 
-from embodied_evals.scene.joints import hinges_and_slides
+from embodied_evals.scene.joints import hinges_and_slides, joint_ranges
 
 _TOLERANCE = 1e-10
 _BROKEN = 0.1
@@ -60,7 +60,7 @@ class Couplings:
     def _lead(self, before: np.ndarray, qpos: np.ndarray, joints: np.ndarray, slack: np.ndarray) -> np.ndarray:
         model = self._model
         columns, dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
-        low, high = np.where(model.jnt_limited[joints, None], model.jnt_range[joints], [-np.inf, np.inf]).T
+        low, high = joint_ranges(model, joints)
         pose = qpos.copy()
         for share in np.arange(1, _STAGES + 1) / _STAGES:
             moved = pose[columns]

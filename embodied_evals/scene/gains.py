@@ -7,8 +7,7 @@ import math
 import mujoco
 import numpy as np
 
-from embodied_evals.scene.joints import HINGE, SLIDE, is_floating, mimics
-from embodied_evals.scene.ties import reached_from
+from embodied_evals.scene.joints import HINGE, SLIDE, carried_by, coupled_to, is_floating
 
 FULL_ERROR = {HINGE: 0.03, SLIDE: 0.012}
 """It gives its full torque at this error, in rad or m, unless that would be too stiff for its load."""
@@ -32,7 +31,7 @@ def suited_gains(
     Many files state an effort of 1,000 for want of a figure, so the limit alone cannot be trusted.
     """
     kind = model.jnt_type[joint]
-    coupled = reached_from([joint], [set(pair) for pair in mimics(model)])
+    coupled = coupled_to(model, [joint])
     load = sum(_load(model, each) for each in coupled)
     kp = max(load * _FREQUENCY**2, sum(_weight_moment(model, each) for each in coupled) / _SAG)
     if not 0 < strongest < math.inf:
@@ -47,7 +46,7 @@ def suited_gains(
 def _load(model: mujoco.MjModel, joint: int) -> float:
     """The most inertia that a joint may have to move. On a free base, a wheel or a leg moves the whole robot."""
     body = model.jnt_bodyid[joint]
-    root, carried = model.body_rootid[body], _carried(model, body)
+    root, carried = model.body_rootid[body], carried_by(model, body)
     is_hinge = model.jnt_type[joint] == HINGE
     inertias = [model.dof_M0[model.jnt_dofadr[joint]]]
     if is_hinge:
@@ -62,15 +61,8 @@ def _weight_moment(model: mujoco.MjModel, joint: int) -> float:
     """The most torque that the weight of what a hinge carries puts on it."""
     if model.jnt_type[joint] != HINGE:
         return 0.0
-    carried = _carried(model, model.jnt_bodyid[joint])
+    carried = carried_by(model, model.jnt_bodyid[joint])
     return _GRAVITY * float(model.body_mass[carried] @ _levers(model, carried))
-
-
-def _carried(model: mujoco.MjModel, body: int) -> list[int]:
-    bodies = [body]
-    for each in bodies:
-        bodies += np.flatnonzero(model.body_parentid == each).tolist()
-    return bodies
 
 
 def _levers(model: mujoco.MjModel, carried: list[int]) -> np.ndarray:

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import mujoco
+import numpy as np
 
 from embodied_evals.scene.actuators import NO_FORCE
 from embodied_evals.scene.joints import FREE
@@ -44,6 +45,13 @@ def copy_settings(source: Any, target: Any) -> None:
             setattr(target, key, getattr(source, key))
 
 
+def write_inertia(body: mujoco.MjsBody, mass: float, moments: np.ndarray, pos: np.ndarray, quat: np.ndarray) -> None:
+    """Give a body its compiled inertia, in place of whatever its file or its geoms say."""
+    body.mass, body.inertia, body.ipos, body.iquat = mass, moments, pos, quat
+    body.explicitinertial, body.fullinertia[0] = True, math.nan
+    body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+
+
 def _write_actuator_options(spec: mujoco.MjSpec) -> None:
     """An actuator that an option turns off gets no force range, and one that it leaves unclamped no control range."""
     option, flags = spec.option, mujoco.mjtDisableBit
@@ -65,6 +73,4 @@ def _write_inertias(spec: mujoco.MjSpec) -> None:
     model = unaligned.compile()
     for body in spec.bodies[1:]:
         own = model.body(body.name)
-        body.mass, body.inertia, body.explicitinertial = own.mass[0], own.inertia, True
-        body.ipos, body.iquat = own.ipos, own.iquat
-        body.fullinertia[0], body.ialt.type = math.nan, mujoco.mjtOrientation.mjORIENTATION_QUAT
+        write_inertia(body, own.mass[0], own.inertia, own.ipos, own.iquat)

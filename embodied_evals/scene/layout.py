@@ -13,7 +13,7 @@ from embodied_evals.scene.actuators import UNLIMITED, Range, read_actuators
 from embodied_evals.scene.actuators import Kind as ActuatorKind
 from embodied_evals.scene.arms import SUCTION_FORCE, TOOL, BuiltArm
 from embodied_evals.scene.compiler import Assembly, prefix
-from embodied_evals.scene.joints import BALL, FREE, mimics
+from embodied_evals.scene.joints import BALL, FREE, coupled_to, joint_ranges
 from embodied_evals.scene.shapes import is_solid
 from embodied_evals.scene.ties import reached_from, ties
 from embodied_evals.spec.robot import Robot
@@ -304,13 +304,13 @@ def _coordinates(model: mujoco.MjModel, joint: int) -> list[str]:
 
 def _coupled(model: mujoco.MjModel, arm: Joints, gripper: Joints) -> list[str]:
     """The joints that equalities tie to the arm's, directly or through others, but for those that are driven."""
-    reached = reached_from(arm.ids.tolist(), [set(pair) for pair in mimics(model)])
+    reached = coupled_to(model, arm.ids.tolist())
     return [model.joint(joint).name for joint in sorted(reached - {*arm.ids.tolist(), *gripper.ids.tolist()})]
 
 
 def _joints(model: mujoco.MjModel, names: Sequence[str], torque_limits: Mapping[str, Range]) -> Joints:
     ids = np.array([model.joint(name).id for name in names], dtype=int)
-    low, high = np.where(model.jnt_limited[ids, None], model.jnt_range[ids], [-np.inf, np.inf]).T
+    low, high = joint_ranges(model, ids)
     own = np.where(model.jnt_actfrclimited[ids, None], model.jnt_actfrcrange[ids], UNLIMITED)
     torques = (
         np.array([torque_limits.get(name, limits) for name, limits in zip(names, own, strict=True)]).reshape(-1, 2).T

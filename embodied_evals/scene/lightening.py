@@ -12,6 +12,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from embodied_evals.scene.isolation import write_inertia
 from embodied_evals.scene.memory import release_free_memory
 from embodied_evals.scene.shapes import GEOM
 from embodied_evals.spec.cache import Arrays, cached
@@ -220,9 +221,7 @@ def _set_inertias(spec: mujoco.MjSpec, inertias: np.ndarray) -> None:
     for body, row in weighed:
         overrides = body.compiler.inertiafromgeom == _FROM_GEOMS.mjINERTIAFROMGEOM_TRUE
         if overrides or any(geom.meshname for geom in body.geoms):
-            body.mass, body.inertia, body.ipos, body.iquat = row[0], row[1:4], row[4:7], row[7:]
-            body.explicitinertial, body.fullinertia[0] = True, math.nan
-            body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+            write_inertia(body, row[0], row[1:4], row[4:7], row[7:])
     for body, _ in weighed:
         if body.compiler.inertiafromgeom == _FROM_GEOMS.mjINERTIAFROMGEOM_TRUE:
             body.compiler.inertiafromgeom = _FROM_GEOMS.mjINERTIAFROMGEOM_AUTO

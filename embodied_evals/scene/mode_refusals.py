@@ -10,8 +10,7 @@ from embodied_evals import words
 from embodied_evals.errors import InputError
 from embodied_evals.scene.actuators import Kind, read_actuators
 from embodied_evals.scene.arms import BuiltArm
-from embodied_evals.scene.joints import mimics
-from embodied_evals.scene.ties import reached_from
+from embodied_evals.scene.joints import coupled_to
 from embodied_evals.spec.documents import Document
 from embodied_evals.spec.task import Task
 
@@ -23,7 +22,7 @@ def actuator_mode_refusals(
     actuators, place = read_actuators(model), task.source.place("control", "action")
     kinds = {each.kind for each in actuators}
     powered = [joint for each in actuators for joint in each.coefficients]
-    moved = reached_from(powered, [set(pair) for pair in mimics(model)])
+    moved = coupled_to(model, powered)
     idle = [name for name in driven if model.joint(name).id not in moved]
     if idle and Kind.OTHER not in kinds:
         yield InputError(f"the model has no actuator for {words.listed(idle)}. Use a joint action mode.", place)
@@ -45,9 +44,9 @@ def joint_mode_refusals(task: Task, model: mujoco.MjModel, arms: Sequence[BuiltA
         if each.kind in (Kind.OTHER, Kind.PID) or is_stray_suction:
             cause = f"{task.settings.control.action} cannot say what to give the actuator {each.name!r}."
             yield InputError(f"{cause} Set `control: {{action: actuator}}`, to give each its own control.", place)
-    ties = [set(pair) for pair in mimics(model)] + [set(each.coefficients) for each in actuators]
     for arm in arms:
-        tied = reached_from((model.joint(name).id for name in arm.gripper), ties)
+        gripper = [model.joint(name).id for name in arm.gripper]
+        tied = coupled_to(model, gripper, (each.coefficients for each in actuators))
         if left_out := [name for name in arm.joints if model.joint(name).id in tied]:
             cause = f"{words.listed(left_out)} moves with the gripper. List it among the gripper's joints."
             yield InputError(cause, arm.source.place("gripper", "joints"))

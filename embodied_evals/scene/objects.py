@@ -109,7 +109,7 @@ def _why_not_as_written(spec: mujoco.MjSpec, thing: Object, stated: Options) -> 
         yield "the model holds a loose body beside other things, and an object is one. Give each its own file."
     if leaking := [*options.for_all_bodies(stated), *options.for_all_joints(stated)]:
         yield f"the model sets {words.listed(leaking)} in its <option>, which one object cannot have. Take that out."
-    if (any(thing.pos) or any(thing.rpy) or thing.quat != (1, 0, 0, 0)) and (cause := why_it_cannot_be_placed(spec)):
+    if not thing.is_at_origin and (cause := why_it_cannot_be_placed(spec)):
         yield cause
 
 

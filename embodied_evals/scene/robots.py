@@ -165,10 +165,13 @@ class RobotBuilder:
         """Whether even a start that needs repair is left as it is."""
         return self._mode == "actuator" or bool(self._task.scene.gymnasium)
 
+    def _has_free_base(self) -> bool:
+        return any(is_floating(self._model, self._model.body(root).id) for root in self.roots)
+
     def _holds_itself_up(self) -> bool:
         """Whether it is a URDF's arm, on a fixed base, whose servos are to hold its start."""
-        is_fixed = not any(is_floating(self._model, self._model.body(root).id) for root in self.roots)
-        return is_fixed and self.links[0] in self._files.urdf_links and self._mode not in ("actuator", "joint_torque")
+        is_urdf = self.links[0] in self._files.urdf_links
+        return is_urdf and not self._has_free_base() and self._mode not in ("actuator", "joint_torque")
 
     def _set_start(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the pose that the files give, and that with `home` and open grippers."""
@@ -214,8 +217,7 @@ class RobotBuilder:
 
     def _place(self) -> None:
         robot, spec = self.settings, self.spec
-        is_placed = any(robot.pos) or any(robot.rpy) or robot.quat != (1, 0, 0, 0)
-        if not is_placed:
+        if robot.is_at_origin:
             return
         if cause := why_it_cannot_be_placed(spec):
             self._unmet.append(InputError(cause, self.source.place("pos")))
@@ -235,7 +237,7 @@ class RobotBuilder:
     def _compensates_gravity(self) -> bool:
         if self.settings.gravity_compensation is not None:
             return self.settings.gravity_compensation
-        if any(is_floating(self._model, self._model.body(root).id) for root in self.roots):
+        if self._has_free_base():
             return False
         arm = set(self._ids(self._joints))
         has_our_servos = any(not arm.isdisjoint(each.coefficients) for each in self._servos.ours)

@@ -22,9 +22,8 @@ from embodied_evals.scene.actuators import (
     total,
 )
 from embodied_evals.scene.gains import suited_gains
-from embodied_evals.scene.joints import HINGE, mimics
+from embodied_evals.scene.joints import HINGE, coupled_to, mimics
 from embodied_evals.scene.repairs import Repair
-from embodied_evals.scene.ties import reached_from
 
 _YES, _NO = mujoco.mjtLimited.mjLIMITED_TRUE, mujoco.mjtLimited.mjLIMITED_FALSE
 
@@ -45,6 +44,11 @@ class Transmission:
         if not self.actuators or self.of_kind(Kind.OTHER):
             return UNLIMITED
         return overlap(total([each.reach for each in self.actuators]), self.limit)
+
+    @property
+    def leverage(self) -> float:
+        """How many times its joints feel a gain or an inertia of its own. It is 1 for a joint."""
+        return sum(each**2 for each in self.coefficients.values())
 
     def of_kind(self, *kinds: Kind) -> list[Actuator]:
         return [each for each in self.actuators if each.kind in kinds]
@@ -73,9 +77,8 @@ def transmissions(model: mujoco.MjModel, driven: Sequence[int]) -> list[Transmis
         if each.tendon is not None and model.tendon_actfrclimited[each.tendon]:
             each.limit = tuple(model.tendon_actfrcrange[each.tendon].tolist())
     followers = {follower for follower, _ in mimics(model)}
-    couplings = [set(pair) for pair in mimics(model)]
     for joint in sorted(driven, key=followers.__contains__):
-        moved = reached_from((each for transmission in found.values() for each in transmission.coefficients), couplings)
+        moved = coupled_to(model, (each for transmission in found.values() for each in transmission.coefficients))
         if joint not in moved:
             found[None, (joint,)] = Transmission(None, {joint: 1.0})
     return list(found.values())
@@ -167,7 +170,7 @@ class Servos:
         given = [self._settings.gains[joint] for joint in transmission.coefficients if joint in self._settings.gains]
         if not given:
             return None
-        kp, kv = np.mean(given, axis=0) / sum(each**2 for each in transmission.coefficients.values())
+        kp, kv = np.mean(given, axis=0) / transmission.leverage
         return float(kp), float(kv)
 
     def _retune(self, transmission: Transmission, kp: float, kv: float) -> None:
@@ -217,7 +220,7 @@ class Servos:
         """Without so much more inertia, a joint that is too light for its damping chatters, and a wheel skids."""
         if missing <= 0:
             return
-        leverage = sum(each**2 for each in transmission.coefficients.values())
+        leverage = transmission.leverage
         for joint in map(self._model.joint, transmission.coefficients):
             self._spec.joint(joint.name).armature += missing * leverage
             unit = "kg m²" if joint.type[0] == HINGE else "kg"
@@ -228,7 +231,7 @@ class Servos:
         servos = transmission.of_kind(Kind.POSITION, Kind.INTEGRATED_VELOCITY, Kind.VELOCITY)
         if kp := sum(each.kp * each.gear**2 for each in servos):
             return kp, sum(each.kv * each.gear**2 for each in servos)
-        leverage = sum(each**2 for each in transmission.coefficients.values())
+        leverage = transmission.leverage
         kp, kv = min(
             suited_gains(
                 self._model,

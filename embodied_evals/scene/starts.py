@@ -11,7 +11,7 @@ import numpy as np
 from embodied_evals import words
 from embodied_evals.scene.actuators import scaled
 from embodied_evals.scene.couplings import Couplings
-from embodied_evals.scene.joints import hinges_and_slides, mimics
+from embodied_evals.scene.joints import hinges_and_slides, mimic_equalities, mimics
 from embodied_evals.scene.repairs import Repair
 from embodied_evals.scene.rotations import axes
 
@@ -101,8 +101,7 @@ def _fix_anchors(spec: mujoco.MjSpec, tie: mujoco.MjsEquality, compiled: np.ndar
 def free_blocked_followers(spec: mujoco.MjSpec, model: mujoco.MjModel) -> list[Repair]:
     """Take the range from a mimic joint if its leader could not move at all within it, as with a wrong sign."""
     freed = []
-    couplings = np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value) & (model.eq_obj2id >= 0))
-    for index, (follower, leader) in zip(couplings, mimics(model), strict=True):
+    for index, (follower, leader) in zip(mimic_equalities(model), mimics(model), strict=True):
         if not (model.jnt_limited[follower] and model.jnt_limited[leader]):
             continue
         offset, multiplier = model.eq_data[index, :2]

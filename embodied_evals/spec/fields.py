@@ -102,6 +102,11 @@ class Posed(Model):
     rpy: Vector = (0.0, 0.0, 0.0)
     """Roll, pitch and yaw about the world's x, y and z, in radians, applied after `quat`."""
 
+    @property
+    def is_at_origin(self) -> bool:
+        """Whether it is neither moved nor turned."""
+        return not any(self.pos) and not any(self.rpy) and self.quat == (1, 0, 0, 0)
+
 
 def shorthand(key: str, model: type[Model]) -> BeforeValidator:
     """Lets text stand for a model that has only `key`."""
