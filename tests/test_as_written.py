@@ -134,6 +134,7 @@ def test_gravity_compensation_leaves_a_passive_link_its_weight(engine):
         '<default><geom gap="0.1" solmix="9" friction="1 1 1" fluidshape="ellipsoid"/><joint damping="9"/></default>',
         '<option gravity="0 0 0"/>',
         '<option iterations="1" ls_iterations="1"/>',
+        '<option density="1.2" viscosity="2e-5"/>',
         '<option><flag gravity="disable" contact="disable"/></option>',
         '<option><flag constraint="disable"/></option>',
     ],
@@ -424,3 +425,19 @@ def test_a_camera_sees_a_cloth():
         lambda obs: depths.append(obs["top_depth"][4, 4]) or [0],
     )
     assert depths[0] == pytest.approx(0.495, abs=0.01)
+
+
+def test_a_robots_air_drags_on_the_robot_and_not_on_the_tasks_objects():
+    sail = '<body><joint type="slide"/><geom type="box" size=".15 .1 .0005" pos="0 1 0" mass=".01"/></body>'
+    sheet = {"box": [0.3, 0.2, 0.001], "pos": [2, 0, 0], "mass": 0.01}
+    episode = trial(cart({"sheet": sheet}, head='<option density="1.2"/>', parts=sail))[1]
+    assert episode["objects/sheet/vel"][-1, 2] == pytest.approx(-9.81)
+    assert -3 < episode["other/qvel"][-1, 0] < -1
+
+
+def test_a_torque_that_suction_hides_cannot_pass():
+    actuators = '<motor site="nozzle" gear="1 0 0 0 0 0"/><adhesion body="cart" ctrlrange="0 1"/>'
+    weak = {"safety": {"weak": "joint_torque(rail) < 1"}}
+    task = cart(mode="actuator", parts='<site name="nozzle"/>', actuators=actuators, settings=weak)
+    with pytest.raises(ee.InputError, match="cannot be told from the pull of suction"):
+        run(task, lambda obs: [5, 0])

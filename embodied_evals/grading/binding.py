@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from embodied_evals.errors import InputError, unknown
 from embodied_evals.grading.limits import unstated_limit
 from embodied_evals.grading.repaired import kept_apart
+from embodied_evals.scene.actuators import Kind
 from embodied_evals.scene.collision_filter import can_collide
 from embodied_evals.scene.flexes import flex_bodies
+from embodied_evals.scene.joints import ancestry
 from embodied_evals.scene.layout import Thing
 from embodied_evals.scene.world import Stage
 from embodied_evals.spec.formula import Call, Comparison, Constant, Formula, Logic, Temporal, calls
@@ -85,14 +87,23 @@ def _misfit(call: Call, stage: Stage) -> str | None:
 
 
 def _without_a_motor(call: Call, sides: _Sides, stage: Stage) -> str | None:
-    if not stage.scene.gymnasium:
-        return None
     joints = stage.layout.joints
     limited = [name for name, limit in zip(joints.names, joints.max_torque, strict=True) if limit < math.inf]
     for joint in {"joint_torque": call.arguments, "within_limits": limited}.get(call.name, ()):
-        if joint in stage.scene.gymnasium.facts.unpowered:
+        if stage.scene.gymnasium and joint in stage.scene.gymnasium.facts.unpowered:
             return f"the environment moves {joint} without a motor, so its torque is not known."
+        if _mixes_with_suction(stage, str(joint)):
+            return f"a rope or a thruster acts on {joint}, and its torque cannot be told from the pull of suction."
     return None
+
+
+def _mixes_with_suction(stage: Stage, joint: str) -> bool:
+    """In a model with suction, a joint's recorded torque is only that of the motors on joints and fixed tendons."""
+    model, actuators = stage.model, stage.drive.actuators
+    if not any(each.kind is Kind.SUCTION for each in actuators):
+        return False
+    pulled = [body for each in actuators if each.kind is Kind.OTHER and not each.coefficients for body in each.bodies]
+    return any(model.joint(joint).bodyid[0] in ancestry(model, body) for body in pulled)
 
 
 def _misfit_of_subject(call: Call, sides: _Sides, stage: Stage) -> str | None:

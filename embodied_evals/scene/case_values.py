@@ -14,6 +14,7 @@ from embodied_evals.scene.layout import Layout, Thing
 from embodied_evals.scene.rotations import camera_orientation, multiply, orientation
 from embodied_evals.scene.shapes import add_shapes, color
 from embodied_evals.scene.ties import has_relative_pose, is_weld_of_bodies
+from embodied_evals.scene.whole_scenes import IN_MODEL
 from embodied_evals.spec.scene import Camera, Object, Scene, Zone
 from embodied_evals.spec.vary import Values, with_values
 
@@ -35,7 +36,18 @@ def set_materials(model: mujoco.MjModel, layout: Layout, scene: Scene) -> None:
     """The masses and frictions that the scene gives."""
     for name, thing in scene.objects.items():
         _set_material(model, layout.things[name], thing)
+    if model.opt.density or model.opt.viscosity:
+        _keep_out_of_the_air(model, layout, scene)
     _centre_massless(model, [layout.things[name].body for name in scene.objects if name in layout.loose])
+
+
+def _keep_out_of_the_air(model: mujoco.MjModel, layout: Layout, scene: Scene) -> None:
+    """The air of a file that holds only a robot is the robot's. That of a whole scene is around all that is in it."""
+    if any(thing.model == IN_MODEL for thing in scene.objects.values()):
+        return
+    is_added = np.isin(model.body_rootid[model.geom_bodyid], [layout.things[name].body for name in scene.objects])
+    # This scales a shape's drag. At 0, MuJoCo would take the drag from its body's inertia instead.
+    model.geom_fluid[is_added, 0] = 1e-30
 
 
 def paint_models(model: mujoco.MjModel, layout: Layout, scene: Scene) -> None:

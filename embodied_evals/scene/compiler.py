@@ -124,7 +124,6 @@ def _confine_options(scene: Scene, robot: RobotBuilder) -> Iterator[InputError]:
         leaking += options.for_all_bodies(robot.options)
         changes = {
             "The robot's file turns gravity off. The scene has gravity, and the robot is held up.": robot.is_weightless,
-            "The air of the robot's file drags on the task's objects too.": options.has_air(robot.options),
             "The task's objects need more solver iterations than the robot's file allows, and get MuJoCo's default.": (
                 options.give_the_solver_time(robot.options)
             ),

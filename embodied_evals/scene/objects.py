@@ -118,7 +118,7 @@ def _left_out(spec: mujoco.MjSpec, stated: Options) -> list[Repair]:
     if spec.actuators:
         repairs.append(Repair("An object's joints are passive, so its model's actuators are left out."))
     if options.has_air(stated) or stated.get("disableflags", 0) & mujoco.mjtDisableBit.mjDSBL_GRAVITY.value:
-        repairs.append(Repair("It has the scene's gravity and air, and not those of its own file."))
+        repairs.append(Repair("The gravity flag and the air of its own file are left out."))
     return repairs
 
 
